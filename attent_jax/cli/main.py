@@ -1,0 +1,81 @@
+"""The `attent` command."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from PIL import Image
+
+from attent_jax import __version__
+from attent_jax.cli.flags import Parser, add_flags, refuse_unknown, to_settings
+from attent_jax.core.errors import InputError
+from attent_jax.experiments.adapt import Adapt, adapt
+from attent_jax.experiments.collect import Collect, collect
+
+COMMANDS: dict[str, tuple[Any, Callable[[Any], None]]] = {
+    "adapt": (Adapt, adapt),
+    "collect": (Collect, collect),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    _configure_messages()
+    try:
+        settings, command = parse(arguments)
+        _cache_compilations()
+        command(settings)
+    except InputError as error:
+        return _fail(str(error), 2)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        return _fail(f"{cause}; check the path, its permissions and the free space", 1)
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return _fail("out of memory: pass --memory low, or a smaller --batch-size", 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted; nothing was saved", 130)
+    return 0
+
+
+def parse(arguments: Sequence[str] | None) -> tuple[Any, Callable[[Any], None]]:
+    parser = Parser(prog="attent", description="Test-time adaptation for Vision Transformers.")
+    parser.add_argument("--version", action="version", version=f"attent-jax {__version__}")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (settings, _) in COMMANDS.items():
+        summary = settings.__doc__
+        add_flags(subparsers.add_parser(name, help=summary, description=summary), settings)
+    values, unknown = parser.parse_known_args(arguments)
+    settings, command = COMMANDS[values.command]
+    refuse_unknown(unknown, values.command, settings)
+    return to_settings(values, settings), command
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"attent: error: {' '.join(message.splitlines())}", file=sys.stderr)
+    return status
+
+
+def _configure_messages() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("attent: warning: %(message)s"))
+    ours = logging.getLogger("attent_jax")
+    ours.handlers, ours.propagate = [handler], False
+    # These narrate failures that we report in one line ourselves.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def _cache_compilations() -> None:
+    """JAX's own variables move the cache or turn it off."""
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "attent-jax" / "compiled"))

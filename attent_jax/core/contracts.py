@@ -1,0 +1,70 @@
+"""What models, losses, methods and the engine expect of each other."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from jaxtyping import Array, Float, Int, Shaped
+
+from attent_jax.core.rows import Rows
+
+# Arrays by path, such as "block_0/mlp_norm/scale". `weights | adapted` overrides a few of them.
+Weights = dict[str, Array]
+
+# Source statistics by name.
+SourceStatistics = dict[str, Array]
+
+# RGB from 0 to 255. The model normalises, so the data can never do it differently.
+Images = Shaped[Array, "batch height width 3"]
+
+
+class Batch(NamedTuple):
+    """A device's share of a batch. Labels stay on the host, where no method can see them."""
+
+    images: Images
+    rows: Rows
+    # Each image's place in its data set. Random draws derive from this, never from the device.
+    ids: Int[Array, "batch"]
+
+
+class Outputs(NamedTuple):
+    logits: Float[Array, "batch classes"]
+    features: Float[Array, "batch width"]
+    attention_entropy: Float[Array, "batch layers heads tokens"] | None = None
+
+
+class Model(Protocol):
+    def __call__(self, weights: Weights, images: Images, *, entropy: bool = False) -> Outputs:
+        """Attention entropies are computed only when `entropy` is set."""
+
+
+class Frozen(NamedTuple):
+    """What adaptation never changes.
+
+    It is an argument of each step: closed over it would be compiled in, and inside the state it
+    would be saved with it.
+    """
+
+    weights: Weights
+    statistics: SourceStatistics
+
+
+class Loss(NamedTuple):
+    """A scalar function of the global batch, and what it must be given."""
+
+    evaluate: Callable[[Outputs, SourceStatistics, Rows], Float[Array, ""]]
+    needs: frozenset[str] = frozenset()  # names of source statistics
+    reads_entropy: bool = False
+
+
+class StepInfo(NamedTuple):
+    logits: Float[Array, "batch classes"]
+    metrics: dict[str, Array]  # of the global batch, so the same on every device
+
+
+class Method(NamedTuple):
+    """An online adaptation method, as pure functions of a state of its own choosing."""
+
+    init: Callable[[Frozen], Any]
+    step: Callable[[Frozen, Any, Batch], tuple[Any, StepInfo]]
+    predict: Callable[[Frozen, Any, Images], Float[Array, "batch classes"]]
+    adapted_weights: Callable[[Any], Weights]  # the weights that the state overrides

@@ -1,0 +1,98 @@
+"""Images stored as NumPy arrays: CIFAR-C's .npy files, and an .npz of images and labels."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from attent_jax.core.errors import InputError, reading
+from attent_jax.data.corruptions.catalogue import NAMES, SEVERITIES, Corruption
+from attent_jax.data.dataset import NO_LABEL, Dataset, Record
+
+MAX_NPZ_BYTES = 8 * 2**30  # an .npz cannot be memory-mapped
+_FIX = "download or save it again"
+
+
+def read_npz(path: Path) -> Dataset:
+    with reading(path, _FIX), np.load(path, allow_pickle=False) as stored:
+        if unexpected := set(stored) - {"images", "labels"} if "labels" not in stored else set():
+            # Labels under another name would be silently left unused.
+            raise InputError(
+                f"{path} holds {', '.join(sorted(unexpected))}: save the arrays as `images` and, "
+                "if there are any, `labels`"
+            )
+        if sum(member.file_size for member in stored.zip.infolist()) > MAX_NPZ_BYTES:
+            raise InputError(f"{path} unpacks to over 8 GiB: save the images as files or with TFDS")
+        return _from_arrays(path, ".npz", stored["images"], stored.get("labels"))
+
+
+def cifar_c_files(path: Path) -> list[Path]:
+    """The corruptions' files, if `path` is a CIFAR-C folder or one file of it."""
+    if path.is_file():
+        return [path] if path.suffix == ".npy" and path.stem in NAMES else []
+    return [path / f"{name}.npy" for name in NAMES if (path / f"{name}.npy").is_file()]
+
+
+def read_cifar_c(path: Path) -> list[Dataset]:
+    """One corruption's file, which holds the same images at each of the five severities."""
+    labels_file = path.with_name("labels.npy")
+    with reading(path, _FIX):
+        images = np.load(path, mmap_mode="r", allow_pickle=False)
+    with reading(labels_file, "put the release's labels.npy beside the images"):
+        labels = np.load(labels_file, allow_pickle=False)
+    count, remainder = divmod(len(images), len(SEVERITIES))
+    if remainder or len(labels) not in (count, len(images)):
+        raise InputError(
+            f"{path} has {len(images)} images and {len(labels)} labels, which are not five equal "
+            f"severities: {_FIX}"
+        )
+    datasets = []
+    for severity in SEVERITIES:
+        rows = slice((severity - 1) * count, severity * count)
+        own_labels = labels if len(labels) == count else labels[rows]
+        dataset = _from_arrays(path, "CIFAR-C", images[rows], own_labels, rows.start)
+        corruption = Corruption(path.stem, severity)
+        datasets.append(replace(dataset, corruption=corruption, origin="released", benchmark=True))
+    return datasets
+
+
+def _from_arrays(
+    path: Path, layout: str, images: np.ndarray, labels: np.ndarray | None, first_row: int = 0
+) -> Dataset:
+    if images.dtype != np.uint8:
+        raise InputError(f"{path} has {images.dtype} images: save them as uint8, from 0 to 255")
+    if not images.size or not (images.ndim == 3 or images.shape[3:] in [(1,), (3,), (4,)]):
+        raise InputError(
+            f"{path} has images of shape {images.shape}: save them as (count, height, width, 3)"
+        )
+    if images.ndim == 3 and images.shape[-1] == 3:
+        raise InputError(f"{path} seems to hold one RGB image: save it as (1, height, width, 3)")
+    names = None
+    if labels is not None:
+        if labels.shape not in [(len(images),), (len(images), 1)]:
+            raise InputError(
+                f"{path} has {len(images)} images and labels of shape {labels.shape}: save one "
+                "class index for each image"
+            )
+        if labels.dtype.kind in "US":
+            texts, labels = np.unique(labels.astype(str), return_inverse=True)
+            names = tuple(texts.tolist())
+        if not np.all((labels >= 0) & (labels % 1 == 0)):
+            raise InputError(f"{path} has labels that are not class indices: save 0, 1, 2, …")
+        labels = labels.astype(np.int64).ravel()
+
+    def record(index: int) -> Record:
+        label = NO_LABEL if labels is None else int(labels[index])
+        return Record(f"{path.name}[{first_row + index}]", images[index], label)
+
+    listing = f"{images.shape}{names}".encode() + (b"" if labels is None else labels.tobytes())
+    return Dataset(
+        layout,
+        len(images),
+        record,
+        hashlib.sha256(listing).hexdigest(),
+        labelled=labels is not None,
+        label_names=names,
+        label_count=None if labels is None or names else int(labels.max()) + 1,
+    )

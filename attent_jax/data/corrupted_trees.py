@@ -1,0 +1,63 @@
+"""Folders in ImageNet-C's layout: <corruption>/<severity>/<class>/<image>."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from attent_jax.core.errors import reading
+from attent_jax.data.corruptions.catalogue import NAMES, SEVERITIES, Corruption
+from attent_jax.data.dataset import Dataset
+from attent_jax.data.folders import read_folder
+from attent_jax.data.listing import subfolders
+
+# `attent corrupt` leaves this in each severity's folder. A folder without it counts as released.
+REGENERATED_MARK = "regenerated.json"
+# Each released archive holds one of these groups, and some people keep them as folders.
+_GROUPS = ("noise", "blur", "weather", "digital", "extra")
+
+
+def find_corrupted_folders(path: Path) -> dict[Corruption, Path]:
+    """In the standard order. `path` is the tree, one corruption's folder or one severity's."""
+    # Either the name that a link has or the name that it leads to may tell the corruption.
+    for spelling in (path.absolute(), path.resolve()):
+        if corruption := _named_by(spelling):
+            return {corruption: path}
+    if (path / REGENERATED_MARK).exists():
+        mark = _read_mark(path)
+        return {Corruption(mark["corruption"], mark["severity"]): path}
+
+    parents = subfolders(path)
+    parents += [
+        sub for group in parents if group.name.lower() in _GROUPS for sub in subfolders(group)
+    ]
+    found = {
+        corruption: folder
+        for parent in [path, *parents]
+        if parent.resolve().name.lower() in NAMES or parent.name.lower() in NAMES
+        for folder in subfolders(parent)
+        if (corruption := _named_by(folder.absolute()) or _named_by(folder.resolve()))
+    }
+    return dict(sorted(found.items(), key=lambda item: (NAMES.index(item[0].name), item[0])))
+
+
+def _named_by(folder: Path) -> Corruption | None:
+    name, severity = folder.parent.name.lower(), folder.name
+    is_one = name in NAMES and severity in map(str, SEVERITIES)
+    return Corruption(name, int(severity)) if is_one else None
+
+
+def _read_mark(folder: Path) -> dict:
+    with reading(folder / REGENERATED_MARK, "run `attent corrupt` again"):
+        mark = json.loads((folder / REGENERATED_MARK).read_bytes())
+        return {key: mark[key] for key in ("corruption", "severity", "made_frost")}
+
+
+def read_corrupted_folder(
+    root: Path, folder: Path, corruption: Corruption, labels_file: Path | None
+) -> Dataset:
+    prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+    dataset = read_folder(folder, labels_file, prefix)
+    dataset = replace(dataset, layout="ImageNet-C", corruption=corruption, benchmark=True)
+    if not (folder / REGENERATED_MARK).exists():
+        return replace(dataset, origin="released")
+    return replace(dataset, origin="regenerated", made_frost=_read_mark(folder)["made_frost"])

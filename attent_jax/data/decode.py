@@ -1,0 +1,62 @@
+"""From an image file, in any ordinary spelling, to 8-bit RGB."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+MAX_PIXELS = 80_000_000
+# Pillow knows others, some of which it hands to outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+
+
+class UnreadableImageError(Exception):
+    """One image cannot be used. The message is the cause; whoever has its name adds that."""
+
+
+def looks_like_image(path: str) -> bool:
+    try:
+        Image.open(path, formats=_FORMATS).close()
+    except Image.DecompressionBombError:
+        return True
+    except Exception:
+        return False
+    return True
+
+
+def check_pixel_count(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UnreadableImageError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def decode(source: Path | bytes | np.ndarray, *, apply_exif: bool) -> Image.Image:
+    """The format is told from the contents, never from the name."""
+    if isinstance(source, np.ndarray):
+        single_channel = source.ndim == 3 and source.shape[-1] == 1
+        return _to_rgb(Image.fromarray(source[..., 0] if single_channel else source))
+    try:
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(file, formats=_FORMATS) as image:
+            check_pixel_count(*image.size)  # only the header has been read so far
+            return _to_rgb(ImageOps.exif_transpose(image) if apply_exif else image)
+    except (UnreadableImageError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels") from error
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImageError(f"not one of {', '.join(_FORMATS)}") from error
+    except Exception as error:  # each of Pillow's decoders fails in its own way
+        raise UnreadableImageError(str(error) or type(error).__name__) from error
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
+        values = np.asarray(image)
+        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+            raise UnreadableImageError("32-bit samples have no fixed white; save 8 or 16 bits")
+        image = Image.fromarray((values >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,76 @@
+"""Folders of image files: flat, by class, or with a labels file."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from attent_jax.core.errors import InputError
+from attent_jax.data import imagenet
+from attent_jax.data.dataset import NO_LABEL, Dataset, Record
+from attent_jax.data.label_files import read_labels
+from attent_jax.data.listing import list_images
+
+
+def read_folder(root: Path, labels_file: Path | None = None, name_prefix: str = "") -> Dataset:
+    """An image's class is in the labels file, or else is the folder just under `root`."""
+    files = list_images(root)
+    if not files:
+        raise InputError(f"{root} holds no images: give a folder of images or of class folders")
+    layout, labels, names = "flat folder", None, None
+    if labels_file is not None:
+        layout, texts = "folder with a labels file", read_labels(labels_file, files)
+        labels, names = _number(texts)
+    elif any("/" in file for file in files):
+        if loose := next((file for file in files if "/" not in file), None):
+            raise InputError(
+                f"{root} has images both in class folders and beside them, such as {loose}: move "
+                "those into their class's folder or elsewhere, or give --labels"
+            )
+        layout = "class folders"
+        labels, names = _number(file.partition("/")[0] for file in files)
+
+    def record(index: int) -> Record:
+        label = NO_LABEL if labels is None else labels[index]
+        return Record(name_prefix + files[index], root / files[index], label)
+
+    digest = hashlib.sha256()
+    for index, file in enumerate(files):
+        label_name = "" if labels is None or names is None else names[labels[index]]
+        digest.update(f"{file}\0{label_name}\0".encode(errors="surrogateescape"))
+    dataset = Dataset(
+        layout,
+        len(files),
+        record,
+        digest.hexdigest(),
+        labelled=labels is not None,
+        label_names=names,
+        labels_are_folders=labels_file is None and labels is not None,
+        benchmark=all(imagenet.BENCHMARK_FILE.fullmatch(f.rpartition("/")[2]) for f in files),
+    )
+    return _as_imagenet_variant(dataset, root) if dataset.labels_are_folders else dataset
+
+
+def _number(texts: Iterable[str]) -> tuple[Sequence[int], tuple[str, ...]]:
+    places: dict[str, int] = {}
+    return [places.setdefault(text, len(places)) for text in texts], tuple(places)
+
+
+def _as_imagenet_variant(dataset: Dataset, root: Path) -> Dataset:
+    """R and A are told by their 200 folders and V2 by its 1,000; a part of one, by its name."""
+    assert dataset.label_names is not None
+    folders, wnids = set(dataset.label_names), list(imagenet.class_names())
+    title = re.sub(r"[\W_]+", "_", root.absolute().name.lower()) + "_"
+    for name, subset in imagenet.class_subsets().items():
+        expected = {wnids[index] for index in subset}
+        if folders == expected or (folders < expected and title.startswith(f"{name}_")):
+            layout = f"ImageNet-{name[-1].upper()}"
+            return replace(dataset, layout=layout, class_subset=subset, benchmark=True)
+    numbered = {str(index): wnid for index, wnid in enumerate(wnids)}
+    if folders == set(numbered) or (folders < set(numbered) and re.match("imagenet_?v2", title)):
+        names = tuple(numbered[folder] for folder in dataset.label_names)
+        return replace(dataset, layout="ImageNet-V2", label_names=names, benchmark=True)
+    if folders <= set(wnids) and "sketch" in title:
+        return replace(dataset, layout="ImageNet-Sketch", benchmark=True)
+    return dataset

@@ -1,0 +1,74 @@
+"""From `--data` to data sets, by whichever reader the layout calls for."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from attent_jax.core.errors import InputError
+from attent_jax.core.storage import local_path
+from attent_jax.data import arrays, tfds
+from attent_jax.data.corrupted_trees import find_corrupted_folders, read_corrupted_folder
+from attent_jax.data.corruptions.catalogue import Corruption
+from attent_jax.data.dataset import Dataset
+from attent_jax.data.folders import read_folder
+from attent_jax.data.listing import subfolders, visible_entries
+
+# The one folder that a released archive unpacks to.
+_WRAPPER = re.compile(r"imagenet[-_]?(c|r|a|sketch|v2.*)|cifar-?100?-c", re.I)
+
+
+def open_data(
+    data: str, labels: str | None = None, only: Corruption | None = None
+) -> list[Dataset]:
+    """One data set, or for a corruption benchmark one for each corruption and severity.
+
+    `only` picks one of those. It has no effect on uncorrupted data.
+    """
+    labels_file = None if labels is None else local_path(labels)
+    if data.startswith("tfds:"):
+        datasets = [tfds.read_named(data.removeprefix("tfds:"))]
+    else:
+        path = _unwrap(local_path(data))
+        if prepared := tfds.find_prepared(path):
+            datasets = [tfds.read_prepared(prepared)]
+        elif files := arrays.cifar_c_files(path):
+            datasets = [dataset for file in files for dataset in arrays.read_cifar_c(file)]
+        elif path.is_dir():
+            return _open_folder(path, labels_file, only)
+        elif path.suffix.lower() == ".npz":
+            datasets = [arrays.read_npz(path)]
+        else:
+            raise InputError(
+                f"--data {data} is a file, but no .npz or CIFAR-C array: give a folder, and unpack "
+                "an archive with `attent prepare`"
+            )
+    if labels is not None:
+        raise InputError(f"--labels is for folders of images, and {data} is not one: leave it out")
+    held = [dataset.corruption for dataset in datasets if dataset.corruption]
+    return [datasets[held.index(c)] for c in _pick(data, held, only)] if held else datasets
+
+
+def _unwrap(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"--data {path} does not exist: give a folder of images")
+    if path.is_dir() and len(visible_entries(path)) == 1:
+        return next((sub for sub in subfolders(path) if _WRAPPER.fullmatch(sub.name)), path)
+    return path
+
+
+def _open_folder(path: Path, labels_file: Path | None, only: Corruption | None) -> list[Dataset]:
+    folders = find_corrupted_folders(path)
+    if not folders:
+        return [read_folder(path, labels_file)]
+    picked = _pick(path, folders, only)
+    return [read_corrupted_folder(path, folders[c], c, labels_file) for c in picked]
+
+
+def _pick(data: object, held: Collection[Corruption], only: Corruption | None) -> list[Corruption]:
+    if only is not None and only not in held:
+        listed = ", ".join(map(str, list(held)[:5])) + (", …" if len(held) > 5 else "")
+        raise InputError(
+            f"{data} is corrupted already and has no {only}: ask for one that it has ({listed}), "
+            "or give clean images"
+        )
+    return list(held) if only is None else [only]

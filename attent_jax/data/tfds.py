@@ -1,0 +1,142 @@
+"""Prepared TensorFlow Datasets, read without TensorFlow and without the network."""
+
+import hashlib
+import os
+import re
+import shlex
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from attent_jax.core.errors import InputError, reading
+from attent_jax.data import imagenet
+from attent_jax.data.corruptions.catalogue import NAMES, Corruption
+from attent_jax.data.dataset import NO_LABEL, Dataset, Record
+from attent_jax.data.tfrecord import TFRecordShards
+
+_INFO = "dataset_info.json"
+_CIFAR_SPELLINGS = {"frosted_glass_blur": "glass_blur", "elastic": "elastic_transform"}
+# The first wraps the released arrays. The second corrupts the clean photos anew, in its own way.
+_CORRUPTED = {"cifar10_corrupted": "released", "imagenet2012_corrupted": "regenerated"}
+
+
+def find_prepared(folder: Path) -> Path | None:
+    """The folder of the newest version, given that, its data set's or a data folder with one."""
+    if (folder / _INFO).exists():
+        return folder
+    if not folder.is_dir():
+        return None
+    for pattern in ("[0-9]*.*.*", "*/[0-9]*.*.*"):
+        found = [info.parent for info in folder.glob(f"{pattern}/{_INFO}")]
+        found = [path for path in found if re.fullmatch(r"\d+\.\d+\.\d+", path.name)]
+        if len(choices := sorted({path.parent.name for path in found})) > 1:
+            raise InputError(
+                f"{folder} holds several TFDS data sets or configs ({', '.join(choices[:4])}): "
+                "give one of them"
+            )
+        if found:
+            return max(found, key=lambda path: [int(part) for part in path.name.split(".")])
+    return None
+
+
+def read_named(spec: str) -> Dataset:
+    """From NAME[/CONFIG][:SPLIT], under TFDS_DATA_DIR. NAME may also be a prepared folder."""
+    name, _, split = spec.partition(":")
+    data_dir = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
+    folder = find_prepared(data_dir / name) or find_prepared(Path(name).expanduser())
+    if not name or folder is None:
+        build = shlex.join(["tfds", "build", name, "--data_dir", str(data_dir)])
+        raise InputError(
+            f"tfds:{name} is not prepared in {data_dir}: set TFDS_DATA_DIR, or prepare it once, "
+            f"which needs TensorFlow: pip install tensorflow && {build}"
+        )
+    return read_prepared(folder, split or None)
+
+
+def read_prepared(folder: Path, split: str | None = None) -> Dataset:
+    import tensorflow_datasets as tfds  # slow to import
+
+    with reading(f"the TFDS folder {folder}", "copy or prepare it again"):
+        info = tfds.builder_from_directory(folder).info
+        split = split or _evaluation_split(info)
+        if split not in list(info.splits):
+            raise InputError(
+                f"{folder} has no split {split!r}: give tfds:{folder}:SPLIT with one of "
+                f"{', '.join(info.splits)}"
+            )
+        image_key = _feature_key(folder, info, "image", tfds.features.Image)
+        label_key = _feature_key(folder, info, "label", tfds.features.ClassLabel)
+        if image_key is None:
+            raise InputError(f"{folder} has no image feature: give a data set of images")
+        read_payload = _open_shards(folder, info, split)
+    # We decode the images ourselves: TFDS's pixels depend on what is installed, and it leaves CMYK.
+    parser = tfds.core.example_parser.ExampleParserNp(info.features.get_serialized_info())
+
+    def record(index: int) -> Record:
+        with reading(f"record {index} of {folder}", "copy or prepare it again"):
+            example = parser.parse_example(read_payload(index))
+            name = example["file_name"].decode() if "file_name" in example else f"{split}[{index}]"
+            label = NO_LABEL if label_key is None else int(example[label_key])
+            return Record(name, bytes(example[image_key]), label)
+
+    size = info.splits[split].num_examples
+    if not size:
+        raise InputError(f"the split {split!r} of {folder} is empty: name another")
+    labelled = record(0).label != NO_LABEL  # a split whose labels are withheld has -1 throughout
+    dataset = Dataset(
+        f"TFDS {info.full_name}, split {split}",
+        size,
+        record,
+        hashlib.sha256(f"{info.full_name}:{split}:{size}".encode()).hexdigest(),
+        labelled=labelled,
+        label_count=getattr(info.features[label_key], "num_classes", None) if labelled else None,
+        class_subset=imagenet.class_subsets().get(info.name),
+        benchmark=info.name.startswith(("imagenet", "cifar")),
+    )
+    if info.name not in _CORRUPTED:
+        return dataset
+    name, _, severity = info.config_name.rpartition("_")
+    corruption = Corruption(_CIFAR_SPELLINGS.get(name, name), int(severity))
+    assert corruption.name in NAMES
+    return replace(dataset, corruption=corruption, origin=_CORRUPTED[info.name])  # type: ignore[arg-type]
+
+
+def _evaluation_split(info: Any) -> str:
+    # Where ImageNet's sets have both, the test split's labels are withheld.
+    order = ("validation", "test") if info.name.startswith("imagenet") else ("test", "validation")
+    splits = list(info.splits)
+    only = splits[0] if len(splits) == 1 else order[0]
+    return next((name for name in (*order, "val") if name in splits), only)
+
+
+def _feature_key(folder: Path, info: Any, usual: str, kind: type) -> str | None:
+    features = dict(info.features.items())
+    if usual in features and (usual == "label" or isinstance(features[usual], kind)):
+        return usual
+    keys = [key for key, feature in features.items() if isinstance(feature, kind)]
+    if len(keys) > 1:
+        raise InputError(f"{folder} has the features {', '.join(keys)}: name one of them {usual!r}")
+    return keys[0] if keys else None
+
+
+def _open_shards(folder: Path, info: Any, split: str) -> Callable[[int], bytes]:
+    shards = [folder / name for name in info.splits[split].filenames]
+    if missing := [shard for shard in shards if not shard.exists()]:
+        raise InputError(f"{missing[0]} is missing: copy the split {split!r}, or name another")
+    format = info.file_format.value if info.file_format else "tfrecord"
+    if format == "tfrecord":
+        return TFRecordShards(shards, info.splits[split].shard_lengths).__getitem__
+    if format != "array_record":
+        raise InputError(f"{folder} is in {format}: prepare it with --file_format array_record")
+
+    from array_record.python.array_record_data_source import ArrayRecordDataSource
+
+    source, lock = ArrayRecordDataSource([str(shard) for shard in shards]), threading.Lock()
+
+    def read_payload(index: int) -> bytes:
+        with lock:  # its readers are opened lazily and are not thread-safe
+            return source[index]
+
+    return read_payload

@@ -1,0 +1,1 @@
+"""The online loop, which runs any method on any number of devices."""

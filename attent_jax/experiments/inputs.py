@@ -1,0 +1,142 @@
+"""Opening what a command was given. All that can be checked without the model is checked first."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from attent_jax.core.errors import InputError, reading
+from attent_jax.core.resize import PAPER_RESIZE, Resize
+from attent_jax.core.settings import DataSettings, ModelSettings
+from attent_jax.core.storage import local_path
+from attent_jax.data.batches import Segment, stream_order
+from attent_jax.data.corruptions.catalogue import Corruption, counts_as_cifar
+from attent_jax.data.corruptions.filters import Bytes
+from attent_jax.data.dataset import Dataset
+from attent_jax.data.decode import UnreadableImageError, decode
+from attent_jax.data.label_files import read_class_names
+from attent_jax.data.listing import list_images
+from attent_jax.data.pipeline import Pipeline
+from attent_jax.data.sources import open_data
+from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.load import load_checkpoint
+from attent_jax.stats.statistics import Identity
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = 8  # images looked at to describe a data set
+
+
+def open_model(settings: ModelSettings) -> Checkpoint:
+    names = None if settings.classes is None else read_class_names(local_path(settings.classes))
+    checkpoint = load_checkpoint(settings.model, settings.image_size)
+    if names is None:
+        return checkpoint
+    if len(names) != checkpoint.config.classes:
+        raise InputError(
+            f"--classes {settings.classes} lists {len(names)} classes, and the model has "
+            f"{checkpoint.config.classes}: give each class one line, with only the header `class` "
+            "or a title and that header above them"
+        )
+    return replace(checkpoint, class_names=names)
+
+
+def require_head(checkpoint: Checkpoint, model: str) -> None:
+    if not checkpoint.has_head:
+        raise InputError(
+            f"--model {model} has a missing or all-zero classifier head, so it predicts nothing: "
+            "give a fine-tuned checkpoint"
+        )
+
+
+def identity_of(checkpoint: Checkpoint) -> Identity:
+    config = checkpoint.config
+    return Identity(checkpoint.fingerprint, config.image_size, config.pixel_mean, config.pixel_std)
+
+
+def read_frost(folder: str | None) -> list[Bytes]:
+    if folder is None:
+        return []
+    path = local_path(folder)
+    files = list_images(path) if path.is_dir() else []
+    if not files:
+        raise InputError(f"--frost {folder} is not a folder of images: give one, or leave it out")
+    if [file.partition(".")[0] for file in files] == [f"frost{n}" for n in range(1, 7)]:
+        files = files[:5]  # the release never draws its sixth
+    overlays = []
+    for file in files:
+        with reading(path / file, "replace it"):
+            overlays.append(np.asarray(decode(path / file, apply_exif=False)))
+    return overlays
+
+
+@dataclass(frozen=True)
+class OpenedData:
+    """Data sets and what to do with them, short of the model's input size."""
+
+    datasets: Sequence[Dataset]
+    settings: DataSettings
+    corruption: Corruption | None = None
+    frost: Sequence[Bytes] = ()
+
+    def segments(self, size: int, checkpoint_resize: Resize) -> list[Segment]:
+        """The paper's protocol: each data set in the same order, from a fresh start."""
+        settings = self.settings
+        resize = {"paper": PAPER_RESIZE, "checkpoint": checkpoint_resize, "none": None}
+        segments = []
+        for dataset in self.datasets:
+            is_clean = dataset.corruption is None
+            pipeline = Pipeline(
+                size,
+                resize[settings.preprocess] if is_clean else None,
+                apply_exif=settings.exif == "apply"
+                or (settings.exif == "auto" and not dataset.benchmark),
+                corruption=self.corruption if is_clean else None,
+                seed=settings.seed,
+                frost=self.frost,
+            )
+            order = stream_order(
+                dataset.size, shuffle=settings.shuffle, seed=settings.seed, limit=settings.limit
+            )
+            segments.append(Segment(dataset, pipeline, order))
+        return segments
+
+
+def open_images(
+    data: str,
+    settings: DataSettings,
+    corruption: Corruption | None = None,
+    frost: str | None = None,
+) -> OpenedData:
+    overlays = read_frost(frost)
+    return OpenedData(open_data(data, settings.labels, corruption), settings, corruption, overlays)
+
+
+def sample_sizes(segment: Segment) -> list[tuple[int, int]]:
+    """The width and height of the first few images that can be read."""
+
+    def sizes() -> Iterator[tuple[int, int]]:
+        for index in islice(segment.order, _SAMPLE):
+            with suppress(UnreadableImageError):
+                record = segment.dataset.record(int(index))
+                yield decode(record.image, apply_exif=segment.pipeline.apply_exif).size
+
+    return list(sizes())
+
+
+def check_preprocessing(segment: Segment) -> str:
+    """Says what will be done to the images, and warns if that looks like a second crop."""
+    pipeline, sizes = segment.pipeline, sample_sizes(segment)
+    size = pipeline.size
+    crops = pipeline.resize is not None and pipeline.resize.resized_side(size) > size
+    if crops and set(sizes) == {(size, size)} and not counts_as_cifar(size, size):
+        log.warning(
+            "the images are %dx%d already and will be enlarged and cropped; if they have been "
+            "cropped before, pass --preprocess none",
+            size,
+            size,
+        )
+    return pipeline.describe(max(sizes, key=max, default=(size, size)))

@@ -1,0 +1,1 @@
+"""Adaptation losses: pure functions, each written to be read beside its equation."""

@@ -1,0 +1,1 @@
+"""Adaptation methods, each a pure `init` and `step`."""

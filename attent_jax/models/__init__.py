@@ -1,0 +1,1 @@
+"""Vision Transformers, and a reader for each checkpoint format."""

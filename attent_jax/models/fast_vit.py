@@ -1,0 +1,117 @@
+"""The fast path: the ViT of `vit.py` as plain functions, in stages (embed, blocks, head).
+
+Tokens, LayerNorms, entropies and the head are float32 whatever the precision of the products.
+"""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from attent_jax.core.contracts import Images, Model, Outputs, Weights
+from attent_jax.core.settings import Precision
+from attent_jax.models.config import ViTConfig
+from attent_jax.models.lean_ops import attend, gelu, product_precision, standardise
+from attent_jax.models.slicing import Slicing, map_slices
+from attent_jax.models.vit import normalise_pixels
+
+Tokens = Float[Array, "batch tokens width"]
+
+
+def fast_model(config: ViTConfig, slicing: Slicing, precision: Precision = "float32") -> Model:
+    def model(weights: Weights, images: Images, *, entropy: bool = False) -> Outputs:
+        matrices = as_matrices(weights, precision)  # once, and not for each slice
+
+        def run_slice(images: Images) -> Outputs:
+            tokens = embed(config, matrices, images)
+            tokens, entropies = run_blocks(config, matrices, tokens, range(config.depth), entropy)
+            return head(config, matrices, tokens)._replace(attention_entropy=entropies)
+
+        return map_slices(run_slice, images, slicing)
+
+    return model
+
+
+def as_matrices(weights: Weights, precision: Precision) -> Weights:
+    """The weights as the stages take them: each kernel a matrix in the type of its product."""
+    matrices = dict(weights)
+    for path, kernel in weights.items():
+        layer, _, leaf = path.rpartition("/")
+        if leaf == "kernel" and layer not in ("pre_logits", "head"):
+            bias = weights[f"{layer}/bias"].ravel()
+            matrices[path] = kernel.reshape(-1, bias.size).astype(precision)
+            matrices[f"{layer}/bias"] = bias.astype(precision)
+    return matrices
+
+
+def embed(config: ViTConfig, weights: Weights, images: Images) -> Tokens:
+    batch, grid, side = len(images), config.grid, config.patch_size
+    patches = normalise_pixels(config, images).reshape(batch, grid, side, grid, side, 3)
+    patches = patches.swapaxes(2, 3).reshape(batch, grid * grid, -1)
+    tokens = _dense(weights, "embedding", patches).astype(jnp.float32)
+    if config.class_token:
+        tokens = jnp.concatenate([jnp.tile(weights["cls"], (batch, 1, 1)), tokens], axis=1)
+    return tokens + weights["positions"]
+
+
+def run_blocks(
+    config: ViTConfig, weights: Weights, tokens: Tokens, layers: range, entropy: bool
+) -> tuple[Tokens, Float[Array, "batch layers heads tokens"] | None]:
+    """The model's last block returns the class token alone when nothing else is read."""
+    entropies = []
+    for index in layers:
+        prefix = f"block_{index}/"
+        own = {
+            path.removeprefix(prefix): w for path, w in weights.items() if path.startswith(prefix)
+        }
+        class_only = index == config.depth - 1 and config.pooling == "token"
+        tokens, layer_entropy = _block(config, own, tokens, entropy, class_only)
+        entropies.append(layer_entropy)
+    return tokens, jnp.stack(entropies, axis=1) if entropy else None
+
+
+def head(config: ViTConfig, weights: Weights, tokens: Tokens) -> Outputs:
+    final_norm = partial(_layer_norm, config, weights, "final_norm")
+    patches = tokens[:, int(config.class_token) :]
+    if config.pooling == "token":
+        features = final_norm(tokens[:, 0])
+    elif config.pooling == "mean":
+        features = final_norm(patches).mean(axis=1)
+    else:
+        features = final_norm(patches.mean(axis=1))
+    if config.pre_logits_width:
+        features = jnp.tanh(_dense(weights, "pre_logits", features))
+    return Outputs(_dense(weights, "head", features), features)
+
+
+# Under jit, the blocks share one trace, which shortens every start.
+@partial(jax.jit, static_argnames=("config", "entropy", "class_only"))
+def _block(
+    config: ViTConfig, weights: Weights, x: Tokens, entropy: bool, class_only: bool
+) -> tuple[Tokens, Float[Array, "batch heads tokens"] | None]:
+    def project(name: str, tokens: Tokens) -> Float[Array, "batch heads tokens depth"]:
+        projected = _dense(weights, f"attention/{name}", tokens)
+        return projected.reshape(*tokens.shape[:2], config.heads, -1).swapaxes(1, 2)
+
+    y = _layer_norm(config, weights, "attention_norm", x)
+    query = project("query", y[:, :1] if class_only and not entropy else y)
+    query /= math.sqrt(query.shape[-1])
+    mixed, row_entropy = attend(query, project("key", y), project("value", y), entropy)
+    if class_only:
+        x, mixed = x[:, :1], mixed[:, :, :1]
+    x += _dense(weights, "attention/out", mixed.swapaxes(1, 2).reshape(x.shape))
+    hidden = _dense(weights, "mlp_in", _layer_norm(config, weights, "mlp_norm", x))
+    return x + _dense(weights, "mlp_out", gelu(hidden, config.gelu)), row_entropy
+
+
+def _layer_norm(config: ViTConfig, weights: Weights, name: str, x: Array) -> Array:
+    return standardise(x, config.norm_epsilon) * weights[f"{name}/scale"] + weights[f"{name}/bias"]
+
+
+def _dense(weights: Weights, name: str, x: Array) -> Array:
+    kernel = weights[f"{name}/kernel"]
+    rows = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
+    product = jnp.dot(rows, kernel, precision=product_precision(kernel))
+    return (product + weights[f"{name}/bias"]).reshape(*x.shape[:-1], -1)

@@ -1,0 +1,114 @@
+"""Checkpoints of Google's vision_transformer and big_vision: .npz, Flax msgpack and Orbax."""
+
+import re
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.serialization import msgpack_restore
+
+from attent_jax.core.errors import InputError
+from attent_jax.core.storage import load_arrays
+from attent_jax.models.checkpoint import (
+    Arrays,
+    Checkpoint,
+    assemble,
+    refuse_leftovers,
+    refuse_parts,
+)
+from attent_jax.models.config import ViTConfig
+from attent_jax.models.positions import sincos_positions, with_class_position
+
+# A fixed list, because optimiser state repeats every name under prefixes of its own.
+# "0/" is the first of the (weights, optimiser state, step) that the fine-tuning code saves.
+_PREFIXES = ("", "params/", "params/img/", "img/", "opt/target/", "target/", "0/", "0/params/")
+
+_TOP_LEVEL = {
+    r"(embedding|pre_logits|head)/(kernel|bias)|cls": r"\g<0>",
+    r"(Transformer/(posembed_input/)?)?pos_embedding": "positions",
+    r"Transformer/encoder_norm/(scale|bias)": r"final_norm/\1",
+}
+# Before Linen a block's modules were numbered together (0, 1, 2, 3); now by kind (0, 0, 1, 0).
+_IN_BLOCK = {
+    r"LayerNorm_0/(scale|bias)": r"attention_norm/\1",
+    r"MultiHeadDotProductAttention_[01]/((query|key|value|out)/(kernel|bias))": r"attention/\1",
+    r"LayerNorm_[12]/(scale|bias)": r"mlp_norm/\1",
+    r"MlpBlock_[03]/Dense_0/(kernel|bias)": r"mlp_in/\1",
+    r"MlpBlock_[03]/Dense_1/(kernel|bias)": r"mlp_out/\1",
+}
+_UNSUPPORTED = {
+    "conv_root": "a ResNet stem (it is a ResNet hybrid)",
+    "MAPHead": "an attention-pooling head",
+}
+
+
+def read_npz(path: Path) -> Checkpoint:
+    with np.load(path, allow_pickle=False) as stored:
+        prefix = _find_prefix(path, list(stored))
+        arrays = {name: stored[name] for name in stored if name.startswith(prefix)}
+    # NumPy has no bfloat16, and hands it back as raw pairs of bytes.
+    arrays = {name: a.view(jnp.bfloat16) if a.dtype == "V2" else a for name, a in arrays.items()}
+    return _convert(path, "Google .npz", arrays)
+
+
+def read_msgpack(path: Path) -> Checkpoint:
+    return _convert(path, "Flax msgpack", _flatten(msgpack_restore(path.read_bytes())))
+
+
+def read_orbax(path: Path) -> Checkpoint:
+    return _convert(path, "Orbax", _flatten(load_arrays(path)))
+
+
+def _flatten(tree: object) -> Arrays:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _find_prefix(path: Path, names: list[str]) -> str:
+    for prefix in _PREFIXES:
+        if f"{prefix}embedding/kernel" in names:
+            return prefix
+    raise InputError(f"{path} holds no ViT (no embedding/kernel in it): give a ViT's checkpoint")
+
+
+def _rename(name: str, rules: dict[str, str]) -> str | None:
+    for pattern, canonical in rules.items():
+        if match := re.fullmatch(pattern, name):
+            return match.expand(canonical)
+    return None
+
+
+def _convert(path: Path, format: str, stored: Arrays) -> Checkpoint:
+    prefix = _find_prefix(path, list(stored))
+    arrays: Arrays = {}
+    leftovers = []
+    for full_name, array in stored.items():
+        if not full_name.startswith(prefix):
+            continue
+        name = full_name.removeprefix(prefix)
+        block = re.fullmatch(r"Transformer/encoderblock(?:_(\d+))?/(.+)", name)
+        canonical = _rename(block[2], _IN_BLOCK) if block else _rename(name, _TOP_LEVEL)
+        if canonical is None:
+            leftovers.append(name)
+        elif block is None:
+            arrays[canonical] = array
+        elif block[1] is None:  # stacked by scan
+            arrays |= {f"block_{index}/{canonical}": layer for index, layer in enumerate(array)}
+        else:
+            arrays[f"block_{block[1]}/{canonical}"] = array
+    refuse_parts(path, leftovers, _UNSUPPORTED)
+    refuse_leftovers(path, leftovers)
+
+    patch, *_, width = arrays["embedding/kernel"].shape
+    sincos = "positions" not in arrays  # then nothing tells the input size, so take the usual one
+    grid = ViTConfig.image_size // patch
+    positions = sincos_positions(grid, width) if sincos else arrays["positions"].reshape(-1, width)
+    if "cls" in arrays:
+        arrays["cls"] = arrays["cls"].ravel()
+        positions = with_class_position(positions)
+    settings = {"pooling": "token" if "cls" in arrays else "mean"}
+    arrays["positions"] = positions
+    return assemble(path, format, arrays, settings, sincos_positions=sincos)

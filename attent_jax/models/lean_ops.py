@@ -1,0 +1,120 @@
+"""LayerNorm, GELU and attention, with derivatives that keep little for the backward pass.
+
+Automatic differentiation would keep every intermediate, the T×T attention weights among them.
+"""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+Heads = Float[Array, "batch heads tokens depth"]
+RowValues = Float[Array, "batch heads tokens"]
+
+
+def product_precision(operand: Array) -> jax.lax.Precision:
+    """Keeps float32 products in float32, which is not an accelerator's default."""
+    full = operand.dtype != jnp.bfloat16
+    return jax.lax.Precision.HIGHEST if full else jax.lax.Precision.DEFAULT
+
+
+def _product(pattern: str, left: Array, right: Array) -> Array:
+    """A matrix product in the type of `right`, summed and returned in float32."""
+    return jnp.einsum(
+        pattern,
+        left.astype(right.dtype),
+        right,
+        precision=product_precision(right),
+        preferred_element_type=jnp.float32,
+    )
+
+
+def _standardise_forward(x: Array, epsilon: float) -> tuple[Array, tuple[Array, Array]]:
+    centred = x - x.mean(axis=-1, keepdims=True)
+    inverse_deviation = jax.lax.rsqrt(jnp.mean(centred**2, axis=-1, keepdims=True) + epsilon)
+    y = centred * inverse_deviation
+    return y, (y, inverse_deviation)
+
+
+def _standardise_backward(epsilon: float, kept: tuple[Array, Array], dy: Array) -> tuple[Array]:
+    y, inverse_deviation = kept
+    along_y = jnp.mean(dy * y, axis=-1, keepdims=True)
+    return (inverse_deviation * (dy - dy.mean(axis=-1, keepdims=True) - y * along_y),)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def standardise(x: Float[Array, "*rows width"], epsilon: float) -> Float[Array, "*rows width"]:
+    """LayerNorm before its scale and bias. Keeps its output, which the scale's gradient shares."""
+    return _standardise_forward(x, epsilon)[0]
+
+
+standardise.defvjp(_standardise_forward, _standardise_backward)
+
+
+def _gelu(x: Array, kind: str) -> Array:
+    if kind == "tanh":
+        return jax.nn.gelu(x, approximate=True)
+    return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))  # cheaper than JAX's form, with erfc
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def gelu(x: Float[Array, "*shape"], kind: str) -> Float[Array, "*shape"]:
+    """Keeps only its slope."""
+    return _gelu(x, kind)
+
+
+@gelu.defjvp
+def _gelu_jvp(kind: str, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value, slope = jax.jvp(partial(_gelu, kind=kind), primals, (jnp.ones_like(primals[0]),))
+    return value, slope * tangents[0]
+
+
+def _attend_forward(
+    query: Heads, key: Heads, value: Heads, with_entropy: bool
+) -> tuple[tuple[Heads, RowValues | None], tuple]:
+    scores = _product("...qd,...kd->...qk", query, key)
+    top = scores.max(axis=-1, keepdims=True)
+    scores -= top
+    unnormalised = jnp.exp(scores)
+    total = unnormalised.sum(axis=-1, keepdims=True)
+    mixed = _product("...qk,...kd->...qd", unnormalised, value) / total
+    entropy = None
+    if with_entropy:  # −Σ p log p = log Σ exp s − Σ p s
+        mean_score = jnp.sum(unnormalised * scores, axis=-1, keepdims=True) / total
+        entropy = (jnp.log(total) - mean_score)[..., 0]
+    return (mixed.astype(value.dtype), entropy), (query, key, value, top + jnp.log(total), entropy)
+
+
+def _attend_backward(
+    with_entropy: bool, kept: tuple, cotangents: tuple
+) -> tuple[Heads, Heads, Heads]:
+    query, key, value, log_total, entropy = kept
+    d_mixed, d_entropy = cotangents
+    log_p = _product("...qd,...kd->...qk", query, key) - log_total
+    p = jnp.exp(log_p)
+    d_p = _product("...qd,...kd->...qk", d_mixed, value)
+    d_log_p = d_p - jnp.sum(p * d_p, axis=-1, keepdims=True)
+    if with_entropy:  # ∂e/∂s = −p (log p + e)
+        d_log_p -= d_entropy[..., None] * (log_p + entropy[..., None])
+    d_scores = p * d_log_p
+    return (
+        _product("...qk,...kd->...qd", d_scores, key).astype(query.dtype),
+        _product("...qk,...qd->...kd", d_scores, query).astype(key.dtype),
+        _product("...qk,...qd->...kd", p, d_mixed).astype(value.dtype),
+    )
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def attend(
+    query: Heads, key: Heads, value: Heads, with_entropy: bool
+) -> tuple[Heads, RowValues | None]:
+    """softmax(query keyᵀ) value, and the entropy of each row. The query is already scaled.
+
+    The backward pass recomputes the attention weights from the query and key.
+    """
+    return _attend_forward(query, key, value, with_entropy)[0]
+
+
+attend.defvjp(_attend_forward, _attend_backward)

@@ -1,0 +1,125 @@
+"""From `--model` to a checkpoint, by whichever reader its files call for."""
+
+import re
+import shlex
+import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+
+from attent_jax.core.errors import InputError, reading
+from attent_jax.core.storage import local_path
+from attent_jax.models import google, hub
+from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.huggingface import read_huggingface
+from attent_jax.models.positions import resize_positions, sincos_positions
+from attent_jax.models.timm import read_timm
+from attent_jax.models.torch_layout import SHARD_INDEX, read_json
+
+_PICKLE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pkl")
+MODEL_SUFFIXES = (".npz", ".safetensors", ".msgpack", *_PICKLE_SUFFIXES)
+_ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA")
+
+
+def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
+    """`model` is a path, or else a name on Hugging Face. Nothing is ever unpickled."""
+    path = local_path(model)
+    if not path.exists():
+        is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and not path.parent.exists()
+        if not is_name or path.suffix.lower() in MODEL_SUFFIXES:
+            raise InputError(
+                f"--model {model} does not exist: give a checkpoint's path, or a Hugging Face name "
+                "such as google/vit-base-patch16-224"
+            )
+        path = hub.fetch(model)
+    with reading(f"the model {model}", "download or save it again"):
+        checkpoint = _read_folder(path) if path.is_dir() else _read_file(path)
+    return checkpoint if image_size is None else with_image_size(checkpoint, image_size)
+
+
+def find_weights(folder: Path) -> Path | None:
+    """The file or Orbax folder that holds the weights, if `folder` is a model's."""
+    if any((folder / mark).exists() for mark in _ORBAX_MARKS):
+        return folder
+    for name in ("model.safetensors", SHARD_INDEX):
+        if (folder / name).exists():
+            return folder / name
+    saves = [path for path in folder.glob("checkpoint_*") if re.fullmatch(r"\D+\d+", path.name)]
+    if saves:  # the working folder of Google's fine-tuning code
+        return max(saves, key=lambda path: int(re.sub(r"\D", "", path.name)))
+    for suffixes in ((".safetensors",), _PICKLE_SUFFIXES):
+        files = [path for path in folder.iterdir() if path.suffix.lower() in suffixes]
+        files = [path for path in files if path.name != "training_args.bin"]
+        if len(files) == 1:
+            return files[0]
+    return None
+
+
+def _read_folder(folder: Path) -> Checkpoint:
+    weights = find_weights(folder)
+    if weights is None:
+        raise InputError(
+            f"--model {folder} holds no model.safetensors or Orbax checkpoint: give the model's "
+            "own folder, or the weights file"
+        )
+    return google.read_orbax(weights) if weights.is_dir() else _read_file(weights)
+
+
+def _read_file(path: Path) -> Checkpoint:
+    suffix = path.suffix.lower()
+    if suffix in _PICKLE_SUFFIXES:
+        raise _pickle_refusal(path)
+    if suffix == ".safetensors" or path.name == SHARD_INDEX:
+        config_file = path.with_name("config.json")
+        config = read_json(config_file) if config_file.exists() else {}
+        return (read_huggingface if "model_type" in config else read_timm)(path, config)
+    if zipfile.is_zipfile(path):
+        return google.read_npz(path)
+    if suffix == ".npz":
+        raise InputError(f"--model {path} is not a whole .npz file: download or save it again")
+    return google.read_msgpack(path)
+
+
+def _pickle_refusal(path: Path) -> InputError:
+    name = "model.safetensors" if path.name == "pytorch_model.bin" else f"{path.stem}.safetensors"
+    script = (
+        "import sys, torch, safetensors.torch as st; "
+        'd = torch.load(sys.argv[1], map_location="cpu", weights_only=True); '
+        'st.save_file(d.get("state_dict", d.get("model", d)), sys.argv[2])'
+    )
+    command = shlex.join(["python", "-c", script, str(path), str(path.with_name(name))])
+    return InputError(f"{path} is a pickle, which is never opened; convert it with: {command}")
+
+
+def with_image_size(checkpoint: Checkpoint, image_size: int) -> Checkpoint:
+    old = checkpoint.config
+    if image_size % old.patch_size:
+        raise InputError(
+            f"--image-size {image_size} does not fit the model's patches: give a multiple of "
+            f"{old.patch_size}"
+        )
+    new = replace(old, image_size=image_size)
+    of_class_token, of_patches = np.split(
+        np.asarray(checkpoint.weights["positions"]), [int(old.class_token)]
+    )
+    if checkpoint.sincos_positions:
+        of_patches = sincos_positions(new.grid, new.width)
+    else:
+        of_patches = resize_positions(of_patches, old.grid, new.grid)
+    positions = jnp.asarray(np.concatenate([of_class_token, of_patches]), jnp.float32)
+    return replace(checkpoint, config=new, weights=checkpoint.weights | {"positions": positions})
+
+
+def with_classes(checkpoint: Checkpoint, classes: Sequence[int]) -> Checkpoint:
+    """Keeps only these columns of the head, so that no method ever sees the other classes."""
+    columns = np.asarray(classes)
+    head = {name: checkpoint.weights[name][..., columns] for name in ("head/kernel", "head/bias")}
+    return replace(
+        checkpoint,
+        config=replace(checkpoint.config, classes=len(columns)),
+        weights=checkpoint.weights | head,
+        class_names=checkpoint.class_names and tuple(checkpoint.class_names[i] for i in classes),
+    )

@@ -1,0 +1,137 @@
+"""ViTs saved by timm, as safetensors."""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from attent_jax.core.errors import InputError
+from attent_jax.core.resize import Resize
+from attent_jax.models.checkpoint import (
+    Checkpoint,
+    assemble,
+    refuse_leftovers,
+    refuse_parts,
+    unsupported,
+)
+from attent_jax.models.positions import with_class_position
+from attent_jax.models.torch_layout import for_each_block, per_channel, read_tensors, take_modules
+
+log = logging.getLogger(__name__)
+
+# Size → width and heads. The arrays' shapes do not tell the number of heads.
+_SIZES = {
+    "tiny": (192, 3),
+    "small": (384, 6),
+    "medium": (512, 8),
+    "base": (768, 12),
+    "large": (1024, 16),
+    "huge": (1280, 16),
+}
+_PLAIN_ARCHITECTURE = rf"(?:vit|deit)_({'|'.join(_SIZES)})_patch\d+_(gap_)?\d+(_miil)?"
+_GELUS = {"gelu": "exact", "gelu_tanh": "tanh"}
+_TOP_LEVEL = {
+    "patch_embed.proj": "embedding",
+    "norm": "final_norm",
+    "fc_norm": "final_norm",
+    "head": "head",
+}
+_IN_BLOCK = {
+    "norm1": "attention_norm",
+    "attn.query": "attention/query",
+    "attn.key": "attention/key",
+    "attn.value": "attention/value",
+    "attn.proj": "attention/out",
+    "norm2": "mlp_norm",
+    "mlp.fc1": "mlp_in",
+    "mlp.fc2": "mlp_out",
+}
+_UNSUPPORTED = {
+    "patch_embed.backbone": "a ResNet stem (it is a ResNet hybrid)",
+    "attn_pool": "an attention-pooling head",
+    "dist_token": "a distillation token",
+    "reg_token": "register tokens",
+    "gamma": "layer scale",
+    "norm_pre": "a LayerNorm before the first block, as in CLIP",
+    "q_norm": "normalised queries and keys",
+}
+
+
+def read_timm(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
+    """`config` is timm's config.json, or empty for a bare file."""
+    tensors = read_tensors(weights_file)
+    if "pos_embed" not in tensors:
+        if config:
+            raise unsupported(weights_file, f"the architecture {config['architecture']!r}")
+        raise InputError(f"{weights_file} is not a timm ViT: put the model's config.json beside it")
+    refuse_parts(weights_file, tensors, _UNSUPPORTED)
+    arguments, data = config.get("model_args", {}), config.get("pretrained_cfg", config)
+    heads = _count_heads(weights_file, config, tensors["pos_embed"].shape[-1])
+    pooling = _pooling(weights_file, config, "cls_token" in tensors, "fc_norm.weight" in tensors)
+    activation = arguments.get("act_layer") or "gelu"
+    if activation not in _GELUS:
+        raise unsupported(weights_file, f"the activation {activation!r}")
+
+    for name in [name for name in tensors if ".attn.qkv." in name]:
+        thirds = np.split(tensors.pop(name), 3)
+        for projection, third in zip(("query", "key", "value"), thirds, strict=True):
+            tensors[name.replace("qkv", projection)] = third
+    depth = sum(name.endswith(".norm1.weight") for name in tensors)
+    arrays = take_modules(tensors, _TOP_LEVEL | for_each_block(_IN_BLOCK, "blocks.", depth), heads)
+    arrays["positions"] = tensors.pop("pos_embed")[0]
+    if "cls_token" in tensors:
+        arrays["cls"] = tensors.pop("cls_token").ravel()
+        arrays["positions"] = with_class_position(arrays["positions"])
+    refuse_leftovers(weights_file, tensors)
+
+    if "mean" not in data:
+        log.warning(
+            "%s has no config.json with its normalisation, so it is read with %d heads and a pixel "
+            "mean and deviation of 0.5; if that is wrong, put timm's config.json beside it",
+            weights_file,
+            heads,
+        )
+    settings = {
+        "pooling": pooling,
+        "gelu": _GELUS[activation],
+        "pixel_mean": per_channel(data.get("mean", 0.5)),
+        "pixel_std": per_channel(data.get("std", 0.5)),
+    }
+    resize = Resize(
+        crop_fraction=min(data.get("crop_pct", 0.9), 1),
+        squash=data.get("crop_mode") == "squash",
+        interpolation=data.get("interpolation", "bicubic"),
+    )
+    names = config.get("label_names")
+    if isinstance(names, dict):
+        names = [names[str(index)] for index in range(len(names))]
+    class_names = tuple(map(str, names)) if names else None
+    return assemble(weights_file, "timm", arrays, settings, class_names=class_names, resize=resize)
+
+
+def _count_heads(path: Path, config: dict[str, Any], width: int) -> int:
+    candidates = list(_SIZES.values())
+    if config:
+        match = re.fullmatch(_PLAIN_ARCHITECTURE, config["architecture"])
+        if not match:
+            raise unsupported(path, f"the architecture {config['architecture']!r}")
+        candidates = [_SIZES[match[1]]]
+    heads = config.get("model_args", {}).get("num_heads") or dict(candidates).get(width)
+    if heads is None:
+        raise InputError(
+            f"{path} does not say how many heads its width of {width} has: in a config.json beside "
+            'it, give "architecture" and "model_args": {"num_heads": N}'
+        )
+    return heads
+
+
+def _pooling(path: Path, config: dict[str, Any], class_token: bool, norm_last: bool) -> str:
+    usual = "token" if class_token and not norm_last else "avg"
+    pool = config.get("model_args", {}).get("global_pool") or config.get("global_pool") or usual
+    if pool == "token" and class_token:
+        return "token"
+    if pool != "avg" or config.get("model_args", {}).get("pool_include_prefix"):
+        raise unsupported(path, f"this kind of {pool!r} pooling")
+    return "mean_then_norm" if norm_last else "mean"

@@ -1,0 +1,1 @@
+"""Statistics of the source data: measured, merged and stored."""
