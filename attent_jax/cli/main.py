@@ -16,10 +16,18 @@ from attent_jax.cli.flags import Parser, add_flags, refuse_unknown, to_settings
 from attent_jax.core.errors import InputError
 from attent_jax.experiments.adapt import Adapt, adapt
 from attent_jax.experiments.collect import Collect, collect
+from attent_jax.experiments.corrupt import Corrupt, corrupt
+from attent_jax.experiments.demo import Demo, demo
+from attent_jax.experiments.inspect import Inspect, inspect
+from attent_jax.experiments.prepare import Prepare, prepare
 
 COMMANDS: dict[str, tuple[Any, Callable[[Any], None]]] = {
+    "demo": (Demo, demo),
     "adapt": (Adapt, adapt),
     "collect": (Collect, collect),
+    "inspect": (Inspect, inspect),
+    "prepare": (Prepare, prepare),
+    "corrupt": (Corrupt, corrupt),
 }
 
 
@@ -76,6 +84,6 @@ def _configure_messages() -> None:
 
 def _cache_compilations() -> None:
     """JAX's own variables move the cache or turn it off."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "attent-jax" / "compiled"))

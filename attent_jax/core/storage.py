@@ -25,12 +25,16 @@ def local_path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def check_unused(out: Path) -> None:
-    """Refuses a folder that holds anything but the leftovers of a killed command."""
+def check_folder(out: Path) -> None:
     nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"--out {out}: {nearest} is a file; name a new or empty folder")
-    if nearest == out:
+
+
+def check_unused(out: Path) -> None:
+    """Refuses a folder that holds anything but the leftovers of a killed command."""
+    check_folder(out)
+    if out.exists():
         for entry in out.iterdir():
             if not entry.name.startswith(_STAGING_PREFIX) and entry.name != ".DS_Store":
                 raise InputError(

@@ -49,7 +49,7 @@ def _named_by(folder: Path) -> Corruption | None:
 def _read_mark(folder: Path) -> dict:
     with reading(folder / REGENERATED_MARK, "run `attent corrupt` again"):
         mark = json.loads((folder / REGENERATED_MARK).read_bytes())
-        return {key: mark[key] for key in ("corruption", "severity", "made_frost")}
+        return {key: mark[key] for key in ("corruption", "severity", "made_frost", "class_subset")}
 
 
 def read_corrupted_folder(
@@ -60,4 +60,8 @@ def read_corrupted_folder(
     dataset = replace(dataset, layout="ImageNet-C", corruption=corruption, benchmark=True)
     if not (folder / REGENERATED_MARK).exists():
         return replace(dataset, origin="released")
-    return replace(dataset, origin="regenerated", made_frost=_read_mark(folder)["made_frost"])
+    mark = _read_mark(folder)
+    subset = mark["class_subset"] and tuple(mark["class_subset"])
+    return replace(
+        dataset, origin="regenerated", made_frost=mark["made_frost"], class_subset=subset
+    )

@@ -13,11 +13,11 @@ from attent_jax.core.resize import PAPER_RESIZE, Resize
 from attent_jax.core.settings import DataSettings, ModelSettings
 from attent_jax.core.storage import local_path
 from attent_jax.data.batches import Segment, stream_order
+from attent_jax.data.class_files import read_class_names
 from attent_jax.data.corruptions.catalogue import Corruption, counts_as_cifar
 from attent_jax.data.corruptions.filters import Bytes
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.decode import UnreadableImageError, decode
-from attent_jax.data.label_files import read_class_names
 from attent_jax.data.listing import list_images
 from attent_jax.data.pipeline import Pipeline
 from attent_jax.data.sources import open_data

@@ -12,7 +12,7 @@ from attent_jax.losses.tent import tent
 from attent_jax.methods.descent import descent
 from attent_jax.methods.source import source
 
-PAPER_SETTINGS = {
+PAPER_SETTINGS: dict[str, Any] = {
     "lr": 0.001,
     "momentum": 0.9,
     "clip_norm": 1.0,

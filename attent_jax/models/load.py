@@ -20,7 +20,7 @@ from attent_jax.models.timm import read_timm
 from attent_jax.models.torch_layout import SHARD_INDEX, read_json
 
 _PICKLE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pkl")
-MODEL_SUFFIXES = (".npz", ".safetensors", ".msgpack", *_PICKLE_SUFFIXES)
+_FILE_SUFFIXES = (".npz", ".safetensors", ".msgpack", *_PICKLE_SUFFIXES)
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA")
 
 
@@ -28,8 +28,7 @@ def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
     """`model` is a path, or else a name on Hugging Face. Nothing is ever unpickled."""
     path = local_path(model)
     if not path.exists():
-        is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and not path.parent.exists()
-        if not is_name or path.suffix.lower() in MODEL_SUFFIXES:
+        if not _is_hub_name(model):
             raise InputError(
                 f"--model {model} does not exist: give a checkpoint's path, or a Hugging Face name "
                 "such as google/vit-base-patch16-224"
@@ -40,7 +39,24 @@ def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
     return checkpoint if image_size is None else with_image_size(checkpoint, image_size)
 
 
-def find_weights(folder: Path) -> Path | None:
+def _is_hub_name(model: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", model)) and not model.endswith(_FILE_SUFFIXES)
+
+
+def looks_like_model(name: str) -> bool:
+    """Tells a model from data, without reading either whole."""
+    path = local_path(name)
+    if not path.exists():
+        return _is_hub_name(name) and not path.parent.exists()
+    if path.is_dir():
+        return _find_weights(path) is not None
+    if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return any("/" in member for member in archive.namelist())
+    return path.name.endswith((*_FILE_SUFFIXES, SHARD_INDEX)) or path.name.startswith("checkpoint")
+
+
+def _find_weights(folder: Path) -> Path | None:
     """The file or Orbax folder that holds the weights, if `folder` is a model's."""
     if any((folder / mark).exists() for mark in _ORBAX_MARKS):
         return folder
@@ -59,7 +75,7 @@ def find_weights(folder: Path) -> Path | None:
 
 
 def _read_folder(folder: Path) -> Checkpoint:
-    weights = find_weights(folder)
+    weights = _find_weights(folder)
     if weights is None:
         raise InputError(
             f"--model {folder} holds no model.safetensors or Orbax checkpoint: give the model's "

@@ -91,10 +91,14 @@ class Corruption(NamedTuple):
         return f"{self.name}:{self.severity}"
 
 
-def parse_severity(text: str) -> int:
+def _parse_severity(text: str) -> int:
     if text.strip() not in map(str, SEVERITIES):
         raise InputError(f"severity {text!r} is out of range: give a whole number from 1 to 5")
     return int(text)
+
+
+def parse_severities(text: str) -> set[int]:
+    return {_parse_severity(part) for part in text.split(",")}
 
 
 def parse_corruption(text: str) -> Corruption:
@@ -105,7 +109,7 @@ def parse_corruption(text: str) -> Corruption:
         raise unknown_name("corruption", spelling, NAMES)
     if not colon:
         raise InputError(f"--corrupt {text} has no severity: give one from 1 to 5, as in {name}:5")
-    return Corruption(name, parse_severity(severity))
+    return Corruption(name, _parse_severity(severity))
 
 
 def counts_as_cifar(height: int, width: int) -> bool:

@@ -65,7 +65,7 @@ def frost(
     overlays: Sequence[Bytes],
 ) -> Pixels:
     height, width = x.shape[:2]
-    overlay = overlays[rng.integers(len(overlays))]
+    overlay = overlays[int(rng.integers(len(overlays)))]
     # An overlay that is too small for the image is enlarged just enough.
     scale = max(scale, (height + 1) / overlay.shape[0], (width + 1) / overlay.shape[1])
     if scale != 1:

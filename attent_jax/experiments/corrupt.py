@@ -1,0 +1,138 @@
+"""`attent corrupt`: write corrupted copies of a data set, in ImageNet-C's layout."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from attent_jax import __version__
+from attent_jax.core.errors import InputError
+from attent_jax.core.progress import progress
+from attent_jax.core.resize import PAPER_RESIZE
+from attent_jax.core.settings import MAX_IMAGE_SIZE, DataSettings, check_range, required, setting
+from attent_jax.core.storage import check_folder, local_path, staged, write_json
+from attent_jax.data.batches import Segment, Unreadable, attempt, map_ahead, report_unreadable
+from attent_jax.data.corrupted_trees import REGENERATED_MARK
+from attent_jax.data.corruptions.catalogue import (
+    SEVERITIES,
+    STANDARD_NAMES,
+    Corruption,
+    corrupted_file,
+    parse_corruption,
+)
+from attent_jax.data.dataset import Dataset, Record
+from attent_jax.experiments.inputs import check_preprocessing, open_images
+
+
+@dataclass(frozen=True)
+class Corrupt:
+    """Write corrupted copies of clean images, in ImageNet-C's layout."""
+
+    data: str = required("the clean images", "DIR")
+    out: str = required("the tree's folder; it may hold other corruptions already", "DIR")
+    corrupt: str | None = setting(
+        None,
+        "such as fog:5,snow; a name alone is all five severities (default: the standard 15)",
+        "LIST",
+    )
+    frost: str | None = setting(None, "photographs of frost; without them a texture is made", "DIR")
+    image_size: int = setting(224, "the side of the crops", "PIXELS")
+    reading: DataSettings = DataSettings()
+
+    def __post_init__(self) -> None:
+        check_range("--image-size", self.image_size, 1, MAX_IMAGE_SIZE)
+        if self.reading.preprocess == "checkpoint":
+            raise InputError("corrupt reads no checkpoint: give --preprocess paper or none")
+
+
+def corrupt(settings: Corrupt) -> None:
+    corruptions, out = _parse_list(settings.corrupt), local_path(settings.out)
+    check_folder(out)
+    if out.resolve().is_relative_to(Path(settings.data).expanduser().resolve()):
+        raise InputError(f"--out {out} lies inside --data: name a folder outside it")
+    for corruption in corruptions:
+        if (taken := out / _folder_of(corruption)).exists():
+            raise InputError(f"{taken} already exists and was left as it is: name another --out")
+    opened = open_images(settings.data, settings.reading, frost=settings.frost)
+    if opened.datasets[0].corruption is not None:
+        raise InputError(f"--data {settings.data} is corrupted already: give clean images")
+    segment = opened.segments(settings.image_size, PAPER_RESIZE)[0]
+    preprocessing = check_preprocessing(segment)
+
+    with staged(out) as folder:
+        images = _write_images(segment, corruptions, folder, settings.reading.skip_unreadable)
+        for corruption in corruptions:
+            mark = {
+                "corruption": corruption.name,
+                "severity": corruption.severity,
+                "made_frost": corruption.name == "frost" and not opened.frost,
+                "class_subset": segment.dataset.class_subset,
+                "seed": settings.reading.seed,
+                "preprocessing": preprocessing,
+                "attent-jax": __version__,
+            }
+            write_json(folder / _folder_of(corruption) / REGENERATED_MARK, mark)
+    print(f"Wrote {images} images into each of {len(corruptions)} folders under {out}")
+
+
+def _parse_list(text: str | None) -> list[Corruption]:
+    corruptions: list[Corruption] = []
+    for item in STANDARD_NAMES if text is None else text.split(","):
+        spelt_out = [item] if ":" in item else [f"{item}:{severity}" for severity in SEVERITIES]
+        corruptions += map(parse_corruption, spelt_out)
+    return list(dict.fromkeys(corruptions))
+
+
+def _folder_of(corruption: Corruption) -> Path:
+    return Path(corruption.name, str(corruption.severity))
+
+
+def _write_images(
+    segment: Segment, corruptions: Sequence[Corruption], tree: Path, skip_unreadable: bool
+) -> int:
+    dataset, pipeline = segment.dataset, segment.pipeline
+
+    def write(index: int) -> Unreadable | None:
+        record = dataset.record(index)
+        clean = attempt(lambda: pipeline.clean(record), record, skip_unreadable)
+        if isinstance(clean, Unreadable):
+            return clean
+        name = _name_in_tree(dataset, record, index)
+        for corruption in corruptions:
+            file, suffix = corrupted_file(clean, corruption, pipeline.seed, index, pipeline.frost)
+            keeps_name = name.suffix.lower().replace("jpg", "jpeg") == suffix.lower()
+            path = tree / _folder_of(corruption) / (name if keeps_name else f"{name}{suffix}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as target:
+                target.write(file)
+        return None
+
+    skipped = []
+    with (
+        progress("corrupt", len(segment.order)) as advance,
+        closing(map_ahead(write, map(int, segment.order), ahead=64)) as outcomes,
+    ):
+        for unreadable in outcomes:
+            skipped += [unreadable] if unreadable else []
+            advance(1)
+    report_unreadable(skipped, len(segment.order) - len(skipped))
+    return len(segment.order) - len(skipped)
+
+
+def _name_in_tree(dataset: Dataset, record: Record, index: int) -> PurePosixPath:
+    """<class>/<file>, or just <file> without labels."""
+    if not isinstance(record.image, Path):
+        file = f"{index:0{len(str(dataset.size))}}"
+    elif dataset.labels_are_folders:
+        file = record.name.partition("/")[2]
+    else:
+        file = record.name
+    if not dataset.labelled:
+        return PurePosixPath(file)
+    label = dataset.label_names[record.label] if dataset.label_names else str(record.label)
+    if label.isdecimal() and not dataset.labels_are_folders:
+        label = label.zfill(5)  # padded, so that no reader can take it for another class index
+    if re.search(r"^\.|[/\\\0]|^$", label):
+        raise InputError(f"the label {label!r} cannot be a folder's name: rename that class")
+    return PurePosixPath(label, file)

@@ -1,0 +1,109 @@
+import csv
+import json
+import os
+import tempfile
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import chex
+import jax
+import pytest
+
+from attent_jax.cli.main import main
+from tests import samples
+
+chex.set_n_cpu_devices(4)
+
+# Tiny models spend their time compiling, so each program compiles once, and into no user's cache.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+jax.config.update("jax_compilation_cache_dir", _CACHE.name)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(autouse=True)
+def _optimise_only_real_models(request):
+    is_tiny = request.node.get_closest_marker("real_weights") is None
+    jax.config.update("jax_disable_most_optimizations", is_tiny)
+
+
+@dataclass
+class Run:
+    folder: Path
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_text())
+
+    def column(self, name, kind=str, table="predictions"):
+        with (self.folder / f"{table}.csv").open(encoding="utf-8", newline="") as file:
+            return [kind(row[name]) for row in csv.DictReader(file)]
+
+    @property
+    def answers(self):
+        return list(zip(self.column("prediction"), self.column("confidence"), strict=True))
+
+
+class Attent:
+    """The command line, in this process."""
+
+    def __init__(self, folder, capfd):
+        self._outs = (folder / f"out{number}" for number in count())
+        self._capfd = capfd
+
+    def _call(self, words):
+        self._capfd.readouterr()
+        status = main([str(word) for word in words])
+        self.stdout, self.stderr = self._capfd.readouterr()
+        return status
+
+    def __call__(self, *words):
+        assert self._call(words) == 0, self.stderr
+        return self.stdout
+
+    def refuses(self, *words):
+        """The one line of a failure."""
+        assert self._call(words) != 0
+        [line] = self.stderr.splitlines()
+        assert line.startswith("attent: error: ")
+        return line
+
+    def adapt(self, data, *flags, model=samples.HF, method="source"):
+        out = next(self._outs)
+        self("adapt", "--data", data, "--out", out, "--model", model, "--method", method, *flags)
+        return Run(out)
+
+    def refuses_to_adapt(self, data, *flags, model=samples.HF, method="source"):
+        out = next(self._outs)
+        line = self.refuses(
+            "adapt", "--data", data, "--out", out, "--model", model, "--method", method, *flags
+        )
+        assert not out.exists()
+        return line
+
+    def collect(self, data, *flags, model=samples.HF):
+        out = next(self._outs)
+        self("collect", "--data", data, "--out", out, "--model", model, *flags)
+        return out
+
+
+@pytest.fixture
+def attent(tmp_path, capfd):
+    return Attent(tmp_path, capfd)
+
+
+@pytest.fixture(scope="session")
+def imagenet_model(tmp_path_factory):
+    """A tiny model with 1,000 classes, for inputs too large to count as CIFAR."""
+    path = tmp_path_factory.mktemp("model") / "tiny.npz"
+    tensors = samples.random_hf_tensors(image_size=72, patch=24, classes=1000)
+    samples.save_npz(path, samples.to_google_layout(tensors, heads=2))
+    return path
+
+
+@pytest.fixture(scope="session")
+def pets(tmp_path_factory):
+    """Seven photos in class folders of the 12-class model."""
+    names = ["cat/a.png", "cat/b.png", "cat/c.png", "dog/d.png", "dog/e.png", "lynx/f.png"]
+    return samples.write_photos(tmp_path_factory.mktemp("pets"), [*names, "lynx/g.png"])

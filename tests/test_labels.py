@@ -1,0 +1,154 @@
+"""The user's own classes, and label files as people save them."""
+
+from dataclasses import replace
+
+import pytest
+
+from attent_jax import InputError
+from attent_jax.data import imagenet
+from attent_jax.data.class_files import read_class_names
+from attent_jax.data.classes import match_labels
+from attent_jax.data.dataset import Dataset
+from attent_jax.data.label_files import read_labels
+from tests import samples
+
+FILES = ["a.jpg", "b b.jpg", "sub/é.jpg"]
+CLEAN = "file,label\na.jpg,cat\nb b.jpg,dog\nsub/é.jpg,crème\n"
+TWELVE = [f"class {letter}" for letter in "abcdefghijkl"]
+
+
+def written(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "table.csv").write_bytes(text.encode(encoding))
+    return tmp_path / "table.csv"
+
+
+def matched(folders, names, count=None):
+    dataset = Dataset("", 0, None, "", True, tuple(folders), labels_are_folders=True)
+    return list(map(match_labels(dataset, names, count or len(names)), range(len(folders))))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8"),
+        (CLEAN, "utf-8-sig"),
+        (CLEAN, "cp1252"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        (CLEAN.replace(",", ";").replace("\n", "\r\n"), "utf-8"),
+        (CLEAN.replace(",", " | ").replace("\n", "\r"), "utf-8"),
+        (CLEAN.replace("\n", "\n\n,\n"), "utf-8"),
+        (CLEAN.replace("\n", ",,\n"), "utf-8"),
+        (CLEAN.partition("\n")[2], "utf-8"),
+        (
+            "sep=,\nLabels, as of May; checked\n\n" + CLEAN.replace("file,label", "FILE,Label"),
+            "utf-8",
+        ),
+        ('"label","file"\n"crème","C:\\x\\sub\\É.JPG"\n"dog","./b b.jpg"\n"cat","a"\n', "utf-8"),
+        (",name,note,Class\n0,a.jpg,x,cat\n1,b b.jpg,,dog\n2,e\u0301.jpg,y,crème\n", "utf-8"),
+    ],
+)
+def test_a_labels_file_in_any_spelling(tmp_path, text, encoding):
+    assert read_labels(written(tmp_path, text, encoding), FILES) == ["cat", "dog", "crème"]
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("a.jpg,cat\nb b.jpg,dog\n", "no label for 1 of the images, such as sub/é.jpg"),
+        (CLEAN.replace("dog", ""), "such as b b.jpg"),
+        (CLEAN + "a.jpg,dog\n", "two labels"),
+        ("a.jpg,1,2\nb b.jpg,1,2\né.jpg,1,2\n", "which column"),
+        (CLEAN.replace("cat", "tabby, tabby cat"), "quotes"),
+        ("cat\ndog\ncat\n", "file,label"),
+        ("", "file,label"),
+    ],
+)
+def test_a_labels_file_that_could_be_misread_is_refused(tmp_path, text, named):
+    with pytest.raises(InputError, match=named):
+        read_labels(written(tmp_path, text), FILES)
+
+
+def test_the_labels_files_of_imagenets_flat_validation_folder(tmp_path):
+    files = ["ILSVRC2012_val_00000001.JPEG", "ILSVRC2012_val_00000003.JPEG"]
+    kaggle = "ImageId,PredictionString\nILSVRC2012_val_00000003,n02105855 45 49 357 486 \n"
+    kaggle += "ILSVRC2012_val_00000001,n01751748 111 108 441 193 n01751748 1 2 3 4\n"
+    for text in (kaggle, "n01751748\nn09193705\nn02105855\n"):
+        assert read_labels(written(tmp_path, text), files) == ["n01751748", "n02105855"]
+    assert read_labels(written(tmp_path, f"{files[0]} 65\n{files[1]} 230\n"), files) == [
+        "65",
+        "230",
+    ]
+    with pytest.raises(InputError, match="devkit"):
+        read_labels(written(tmp_path, "490\n361\n171\n"), files)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "red fox\ntench, Tinca tinca\nbee",
+        '\ufeffClass\r\n\r\nred fox\r\n"tench, Tinca tinca"\r\nbee\r\n',
+        "Our animals;\n;\nNAME;\nred fox;\ntench, Tinca tinca;\nbee;\n",
+        'index,name\n2,bee\n0,red fox\n1,"tench, Tinca tinca"\n',
+        "Animals, 2024\nname;id\nred fox;1\ntench, Tinca tinca;2\nbee;3\n",
+        "0 red fox\n1 tench, Tinca tinca\n2 bee\n",
+        "0\tred fox\n1\ttench, Tinca tinca\n2\tbee\n",
+        'name,count\nred fox,40\n"tench, Tinca tinca",12\nbee,7\n',
+    ],
+)
+def test_a_classes_file_in_any_spelling(tmp_path, text):
+    assert read_class_names(written(tmp_path, text)) == ("red fox", "tench, Tinca tinca", "bee")
+
+
+def test_class_names_that_are_or_hold_numbers(tmp_path):
+    assert read_class_names(written(tmp_path, "0\n1\n10\n2\n")) == ("0", "1", "10", "2")
+    assert read_class_names(written(tmp_path, "grade 2\ngrade 1\n")) == ("grade 2", "grade 1")
+    assert read_class_names(written(tmp_path, "7 up\n30 mph\n")) == ("7 up", "30 mph")
+    with pytest.raises(InputError, match="skips or repeats"):
+        read_class_names(written(tmp_path, "0,cat\n2,dog\n"))
+
+
+def test_folders_match_by_name_and_never_by_order():
+    assert matched(["Red_Fox", "ant", "tinca-tinca"], ["tench, Tinca tinca", "red fox", "ant"]) == [
+        1,
+        2,
+        0,
+    ]
+    assert matched(["n01443537", "goldfish", "n15075141"], None, 1000) == [1, 1, 999]
+    assert matched(["10", "2"], sorted(map(str, range(12)))) == [2, 4]
+    assert matched(["02", "10"], TWELVE) == [2, 10]
+    assert matched(["7", "2"], None, 10) == [7, 2]
+
+
+@pytest.mark.parametrize(
+    ("folders", "names", "named"),
+    [
+        (["2", "10"], TWELVE, "ambiguous"),
+        (["0", "1", "2"], TWELVE, "ambiguous"),
+        (["01", "12"], TWELVE, "'12' is no class index"),
+        (["class a", "clas b"], TWELVE, "'clas b' matches none.*is it 'class b'"),
+        (["crane"], list(imagenet.class_names().values()), r"\[134, 517\]"),
+        (["n01443537"], TWELVE, "matches none"),
+        (["n01443537"], sorted(imagenet.class_names().values()), "matches none"),
+    ],
+)
+def test_folders_that_could_be_misread_are_refused(folders, names, named):
+    with pytest.raises(InputError, match=named):
+        matched(folders, names)
+
+
+def test_numbers_in_a_labels_file_are_class_indices():
+    dataset = Dataset("", 0, None, "", True, ("10", "2"))
+    assert list(map(match_labels(dataset, TWELVE, 12), [0, 1])) == [10, 2]
+    with pytest.raises(InputError, match="1,000 classes"):
+        match_labels(replace(dataset, class_subset=(1, 2)), TWELVE, 12)
+
+
+def test_labels_and_classes_from_the_command_line(attent, tmp_path):
+    data = samples.write_photos(tmp_path / "data", ["a.png", "more/b.png"])
+    assert "a.png" in attent.refuses_to_adapt(data)
+    (data / "labels.csv").write_text("file;label\nA.PNG;Class K\nb.png;=c\n")
+    names = [*TWELVE[:2], "=c", *TWELVE[3:]]
+    flags = ("--labels", data / "labels.csv", "--classes", written(tmp_path, "\n".join(names)))
+    assert attent.adapt(data, *flags, "--no-shuffle").column("label", int) == [10, 2]
+    written(tmp_path, "\n".join(["a title", *names]))
+    assert "lists 13 classes" in attent.refuses_to_adapt(data, *flags)

@@ -1,0 +1,75 @@
+"""The default model, against what transformers and PyTorch computed from it."""
+
+import numpy as np
+import pytest
+import scipy.special
+import skimage.data
+from PIL import Image
+from safetensors.numpy import load_file
+
+from attent_jax.core.settings import DEFAULT_MODEL
+from attent_jax.experiments import demo
+from attent_jax.models.hub import fetch
+from tests import samples
+from tests.samples import EXPECTED
+
+pytestmark = pytest.mark.real_weights
+
+PHOTOS = [skimage.data.chelsea(), skimage.data.coffee()]
+CROPS = np.stack([photo[30:254, left : left + 224] for left in (40, 180) for photo in PHOTOS])
+
+
+def test_two_steps_are_pytorchs(attent, tmp_path):
+    np.savez(tmp_path / "source.npz", images=CROPS[:3])
+    np.savez(tmp_path / "target.npz", images=CROPS[[2, 3, 0, 1]])
+    stats = attent.collect(tmp_path / "source.npz", "--preprocess", "none", model=DEFAULT_MODEL)
+    run = attent.adapt(
+        tmp_path / "target.npz",
+        *(
+            "--stats",
+            stats,
+            "--preprocess",
+            "none",
+            "--no-shuffle",
+            "--batch-size",
+            2,
+            "--lr",
+            0.05,
+        ),
+        model=DEFAULT_MODEL,
+        method="attent+tent",
+    )
+    for name, tolerance in (("loss", 5e-4), ("grad_norm", 2e-2)):
+        expected = EXPECTED[f"real/attent+tent/{name}"]
+        np.testing.assert_allclose(run.column(name, float, "steps"), expected, rtol=tolerance)
+    p = scipy.special.softmax(EXPECTED["real/attent+tent/logits"], axis=1)
+    assert run.column("prediction", int) == p.argmax(1).tolist()
+    np.testing.assert_allclose(run.column("confidence", float), p.max(1), atol=1e-3)
+
+
+def test_the_weights_in_googles_layout_take_the_shipped_statistics(attent, tmp_path):
+    arrays = samples.to_google_layout(load_file(fetch(DEFAULT_MODEL) / "model.safetensors"), 12)
+    assert (len(arrays), sum(array.size for array in arrays.values())) == (200, 86_567_656)
+    model = samples.save_npz(tmp_path / "ViT-B_16-224.npz", arrays)
+    np.savez(tmp_path / "target.npz", images=CROPS[2:])
+    flags = (tmp_path / "target.npz", "--preprocess", "none", "--no-shuffle")
+    run = attent.adapt(*flags, model=model, method="attent")
+    model.unlink()
+    assert run.result["statistics"]["images"] == 1000
+    p = scipy.special.softmax(EXPECTED["real/attent+tent/logits"][:2], axis=1)
+    assert run.column("prediction", int) == p.argmax(1).tolist()
+    # Google's layout implies the tanh GELU and another epsilon.
+    np.testing.assert_allclose(run.column("confidence", float), p.max(1), atol=0.02)
+
+
+def test_the_demo_reports_and_draws_without_overwriting(attent, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(demo, "_STEPS", 1)
+    monkeypatch.setattr(demo, "_BATCH_SIZE", 4)
+    monkeypatch.setattr(demo, "_SHOWN", 1)
+    (tmp_path / "attent-demo.png").write_text("mine")
+    output = attent("demo")
+    assert "illustration" in output
+    assert any(line.startswith("chelsea") and "cat" in line for line in output.splitlines())
+    assert (tmp_path / "attent-demo.png").read_text() == "mine"
+    assert Image.open(tmp_path / "attent-demo-2.png").width > 800
