@@ -124,9 +124,16 @@ def test_custom_derivatives_match_finite_differences():
     with jax.enable_x64():
         x = jnp.asarray(np.random.default_rng(0).standard_normal((3, 1, 2, 5, 4)))
         check_grads(lambda x: standardise(x, 1e-6), (x,), order=1, modes=["rev"])
-        check_grads(lambda x: (gelu(x, "tanh"), gelu(x, "exact")), (x,), order=1, modes=["rev"])
     heads = tuple(np.asarray(x, np.float32))
     check_grads(lambda *qkv: attend(*qkv, True), heads, order=1, modes=["rev"], eps=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["tanh", "exact"])
+def test_gelus_kept_slope_is_within_its_stated_error(kind):
+    x = jnp.linspace(-12, 12, 10_001)
+    ours = jax.grad(lambda x: gelu(x, kind).sum())(x)
+    plain = jax.grad(lambda x: jax.nn.gelu(x, approximate=kind == "tanh").sum())(x)
+    np.testing.assert_allclose(ours, plain, atol=2e-5, rtol=0)
 
 
 LARGE = ViTConfig(width=1024, depth=24, heads=16, mlp_width=4096)
@@ -142,7 +149,7 @@ LARGE = ViTConfig(width=1024, depth=24, heads=16, mlp_width=4096)
         (ViTConfig(image_size=384), 64, "cpu", 64, "auto", Slicing(1, False)),
         (ViTConfig(), 64, "gpu", 60, "auto", Slicing(64, False)),
         (ViTConfig(), 64, "gpu", 60, "low", Slicing(16, True)),
-        (LARGE, 64, "tpu", 16, "auto", Slicing(32, True)),
+        (LARGE, 64, "tpu", 12, "auto", Slicing(32, True)),
     ],
 )
 def test_the_slice_suits_the_platform_and_memory(config, images, platform, gib, memory, expected):

@@ -13,6 +13,8 @@ from jaxtyping import Array, Float
 Heads = Float[Array, "batch heads tokens depth"]
 RowValues = Float[Array, "batch heads tokens"]
 
+_SLOPE_STEPS = 28_000  # in a slope of 1
+
 
 def product_precision(operand: Array) -> jax.lax.Precision:
     """Keeps float32 products in float32, which is not an accelerator's default."""
@@ -59,16 +61,26 @@ def _gelu(x: Array, kind: str) -> Array:
     return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))  # cheaper than JAX's form, with erfc
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _gelu_forward(x: Array, kind: str) -> tuple[Array, Array]:
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    value, slope = jax.jvp(partial(_gelu, kind=kind), (wide,), (jnp.ones_like(wide),))
+    return value.astype(x.dtype), jnp.rint(slope * _SLOPE_STEPS).astype(jnp.int16)
+
+
+def _gelu_backward(kind: str, slope_steps: Array, dy: Array) -> tuple[Array]:
+    return ((dy * (slope_steps.astype(jnp.float32) / _SLOPE_STEPS)).astype(dy.dtype),)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
 def gelu(x: Float[Array, "*shape"], kind: str) -> Float[Array, "*shape"]:
-    """Keeps only its slope."""
-    return _gelu(x, kind)
+    """Keeps only its slope, which is the largest thing that a block keeps.
+
+    The slope lies between −0.13 and 1.13, so 16-bit fixed point holds it to within 2e-5.
+    """
+    return _gelu_forward(x, kind)[0]
 
 
-@gelu.defjvp
-def _gelu_jvp(kind: str, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    value, slope = jax.jvp(partial(_gelu, kind=kind), primals, (jnp.ones_like(primals[0]),))
-    return value, slope * tangents[0]
+gelu.defvjp(_gelu_forward, _gelu_backward)
 
 
 def _attend_forward(

@@ -35,8 +35,8 @@ def choose_slicing(
     config: ViTConfig, images_a_device: int, platform: str, device_bytes: int, memory: Memory
 ) -> Slicing:
     """Keeps all activations if they fit. A CPU takes small slices, an accelerator large ones."""
-    # A block keeps two LayerNorm outputs, the query, key and value, and GELU's slope.
-    kept_bytes = 4 * config.depth * config.tokens * (5 * config.width + config.mlp_width)
+    # A block keeps two LayerNorm outputs, the query, key and value, and GELU's 16-bit slope.
+    kept_bytes = config.depth * config.tokens * (4 * 5 * config.width + 2 * config.mlp_width)
     room = int(_ACTIVATION_SHARE * device_bytes / kept_bytes)
     recompute = memory == "low" or images_a_device > room
     if platform == "cpu":
