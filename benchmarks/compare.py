@@ -93,8 +93,9 @@ def print_table(records: list[dict]) -> None:
         if predictions := runs[0].get("predictions"):
             agreeing = np.equal(predictions, first_predictions.setdefault(method, predictions))
             same = f"{agreeing.sum()}/{len(agreeing)}"
+        share = steady * gflop_an_image(method) / matmul
         print(
-            f"| {name} | {len(runs)} | {steady:.2f} | {steady * gflop_an_image(method) / matmul:.0%} "
+            f"| {name} | {len(runs)} | {steady:.2f} | {share:.0%} "
             f"| {first:.0f} s | {whole:.0f} s | {peak:.1f} GB | {same} |"
         )
     rates = [record["matmul_gflops"] for record in records]

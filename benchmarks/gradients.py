@@ -63,7 +63,8 @@ def main() -> None:
             print(
                 f"{corruption}, {name}: cosine {gradient @ plain / length / plain_length:.6f}, "
                 f"relative error {np.linalg.norm(gradient - plain) / plain_length:.1e}, "
-                f"length ratio {length / plain_length:.4f}, {same}/{len(photos.ids)} same predictions",
+                f"length ratio {length / plain_length:.4f}, "
+                f"{same}/{len(photos.ids)} same predictions",
                 flush=True,
             )
 

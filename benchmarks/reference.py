@@ -1,9 +1,10 @@
-"""Checks `attent` against per-step values from an independent implementation.
+"""Checks `attent` against per-step values from an independent PyTorch implementation.
 
-    python benchmarks/reference.py STEPS_JSON DATA_DIR [--devices 4]
+    python benchmarks/reference.py DATA [--devices 4]
 
-STEPS_JSON names `source` and `target` photos under DATA_DIR, a `batch_size` and an `lr`, and gives
-each method's `loss`, `grad_norm`, `prediction` and `confidence`.
+reference_steps.json has those values and names their photos. DATA/imagenet-train holds photos of
+github.com/EliSchwartz/imagenet-sample-images, and DATA/imagenet-val-originals ImageNet's first 50
+validation photos, each in a folder named by its WordNet id. Other flags are passed to `attent`.
 """
 
 import argparse
@@ -29,11 +30,10 @@ def column(path: Path, name: str) -> np.ndarray:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("steps", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--devices", type=int, default=1, help="CPU devices to simulate")
     options, extra_flags = parser.parse_known_args()
-    reference = json.loads(options.steps.read_text())
+    reference = json.loads(Path(__file__).with_name("reference_steps.json").read_text())
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(options.devices)}
 
     def attent(*words: object) -> None:

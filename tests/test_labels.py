@@ -105,6 +105,8 @@ def test_class_names_that_are_or_hold_numbers(tmp_path):
     assert read_class_names(written(tmp_path, "7 up\n30 mph\n")) == ("7 up", "30 mph")
     with pytest.raises(InputError, match="skips or repeats"):
         read_class_names(written(tmp_path, "0,cat\n2,dog\n"))
+    with pytest.raises(InputError, match="without a class name"):
+        read_class_names(written(tmp_path, "index,name\n0,\n1,\n"))
 
 
 def test_folders_match_by_name_and_never_by_order():

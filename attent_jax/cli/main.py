@@ -1,5 +1,6 @@
 """The `attent` command."""
 
+import io
 import logging
 import os
 import sys
@@ -70,6 +71,8 @@ def _fail(message: str, status: int) -> int:
 
 
 def _configure_messages() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("attent: warning: %(message)s"))
     ours = logging.getLogger("attent_jax")

@@ -44,7 +44,10 @@ def _headed_table(path: Path, rows: Sequence[Row], separator: str) -> tuple[str,
     if separator == " " or not first or len(filled_columns([rows[first - 1]])) < 2:
         return None
     column = class_column(path, rows[:first], rows[first:], None)
-    return tuple(cell_at(row, column) for row in rows[first:])
+    names = tuple(cell_at(row, column) for row in rows[first:])
+    if not (all(names) and CLASS_HEADER.fullmatch(fold(cell_at(rows[first - 1], column)))):
+        raise InputError(f"{path} has a row without a class name: fill it in, or remove the row")
+    return names
 
 
 def _numbered_table(path: Path, rows: Sequence[Row], separator: str) -> tuple[str, ...] | None:

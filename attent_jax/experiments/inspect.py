@@ -42,7 +42,7 @@ def inspect(settings: Inspect) -> None:
     else:
         lines = _of_data(settings)
     for name, value in lines:
-        print(f"{name + ':':15} {value}".encode(errors="backslashreplace").decode())
+        print(f"{name + ':':15} {value}")
 
 
 def _few(items: list[str]) -> str:
