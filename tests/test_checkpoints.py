@@ -208,6 +208,9 @@ def test_what_is_unsupported_or_broken_is_refused_by_name(tmp_path, changes, nam
     [
         ("hf", {"model_type": "swin"}, "swin"),
         ("hf", {"hidden_act": "relu"}, "relu"),
+        ("hf", {"image_size": [8, 32]}, "oblong"),
+        ("hf", {"num_hidden_layers": 4}, "fewer than the 4 blocks"),
+        ("timm_token", {"model_args": {"num_heads": 2, "norm_layer": "rmsnorm"}}, "norm_layer"),
         ("hf", {"num_hidden_layers": 1}, "encoder.layer.1"),
         ("timm_token", {"architecture": "vit_base_patch16_clip_quickgelu_224"}, "quickgelu"),
         ("timm_token", {"model_args": {"num_heads": 2, "global_pool": "max"}}, "max"),

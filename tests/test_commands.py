@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -14,7 +15,10 @@ import pytest
 import scipy.special
 from PIL import Image
 
+from attent_jax import InputError
+from attent_jax.cli.main import main
 from attent_jax.core.progress import progress
+from attent_jax.core.storage import staged
 from attent_jax.stats.statistics import load_statistics
 from tests import samples
 from tests.samples import CHECKPOINTS, EXPECTED, HF
@@ -24,8 +28,6 @@ RUN_PY = Path(__file__).parent.parent / "run.py"
 
 @pytest.fixture(scope="module")
 def stats(tmp_path_factory):
-    from attent_jax.cli.main import main
-
     folder = tmp_path_factory.mktemp("stats")
     np.savez(folder / "source.npz", images=EXPECTED["images"][:12])
     flags = ["--data", folder / "source.npz", "--out", folder / "stats", "--model", HF]
@@ -108,7 +110,9 @@ def test_limit_takes_the_first_after_shuffling_and_noise_follows_the_image(atten
 def test_non_finite_steps_are_counted(attent, pets):
     run = attent.adapt(pets, "--batch-size", 2, "--lr", 1e38, "--clip-norm", 0, method="tent")
     assert run.column("skipped", int, "steps") == [0, 1, 1, 1]
-    assert run.result["skipped_steps"] == 3
+    assert (run.result["skipped_steps"], run.result["unanswered"]) == (3, 5)
+    assert run.column("prediction")[2:] == [""] * 5
+    assert run.column("error", float, "steps")[1:] == [100] * 3
 
 
 @pytest.mark.parametrize(
@@ -135,6 +139,8 @@ def test_non_finite_steps_are_counted(attent, pets):
         (["--stats", "nowhere"], "nowhere"),
         (["--classes", "nowhere"], "nowhere"),
         (["--data", "nowhere"], "nowhere"),
+        (["--data", "~nobody9/photos"], "~nobody9"),
+        (["--lr", "1e39"], "--lr 1e+39"),
         (["--data", ""], "empty"),
         (["--out", "gs://bucket/run"], "gs://bucket/run"),
     ],
@@ -154,6 +160,23 @@ def test_an_out_that_holds_something_is_left_alone(attent, pets, tmp_path):
         for out in (tmp_path, tmp_path / "thesis.txt", tmp_path / "thesis.txt" / "run"):
             assert "thesis.txt" in attent.refuses(command, "--data", pets, "--out", out)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["years of work"]
+
+
+def test_two_commands_on_one_out_lose_nothing(tmp_path):
+    with pytest.raises(InputError, match="is left in"), staged(tmp_path) as slower:
+        (slower / "result.json").write_text("slower")
+        with staged(tmp_path) as faster:
+            (faster / "result.json").write_text("faster")
+    assert [(path / "result.json").read_text() for path in (tmp_path, slower)] == [
+        "faster",
+        "slower",
+    ]
+
+
+def test_sigterm_leaves_nothing_behind(attent, pets, monkeypatch):
+    terminate = lambda *_: signal.raise_signal(signal.SIGTERM)  # noqa: E731
+    monkeypatch.setattr("attent_jax.experiments.adapt.save_params", terminate)
+    assert "interrupted" in attent.refuses_to_adapt(pets)
 
 
 def test_statistics_of_another_model_are_refused(attent, pets, stats, tmp_path):

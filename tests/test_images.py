@@ -89,12 +89,13 @@ def test_exif_rotation_is_ignored_on_benchmarks_alone(attent, tmp_path):
 
 
 def test_listing_finds_images_by_any_name_and_ignores_clutter(tmp_path):
-    images = ["a.JPG", "b.dat", "c", "deep/er/ü.Png"]
+    images = ["a.JPG", "b.txt", "c", "deep/er/ü.Png"]
     samples.write_photos(
         tmp_path, [*images, "._a.JPG", "Thumbs.db", "__MACOSX/a.jpg", ".git/a.png"]
     )
     for name in (".DS_Store", "notes.txt", "LICENSE"):
         (tmp_path / name).write_text("not an image")
+    (tmp_path / "c").write_bytes(saved(RGB, "JPEG")[:30])
     (tmp_path / "deep" / "loop").symlink_to(tmp_path)
     assert list_images(tmp_path) == images
 
@@ -130,6 +131,12 @@ def test_the_pixel_limit_is_applied_from_the_header(side):
     file[29:33] = struct.pack(">I", zlib.crc32(file[12:29]))
     with pytest.raises(UnreadableImageError, match="80,000,000 pixels"):
         decode(bytes(file), apply_exif=True)
+
+
+@pytest.mark.parametrize("mode", ["I", "F"])
+def test_samples_with_no_fixed_white_are_refused(mode):
+    with pytest.raises(UnreadableImageError, match="32-bit"):
+        decode(saved(GREY.convert(mode), "TIFF"), apply_exif=True)
 
 
 def test_a_sliver_is_not_enlarged_without_bound():

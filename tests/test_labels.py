@@ -23,7 +23,7 @@ def written(tmp_path, text, encoding="utf-8"):
 
 
 def matched(folders, names, count=None):
-    dataset = Dataset("", 0, None, "", True, tuple(folders), labels_are_folders=True)
+    dataset = Dataset("", 0, None, "", True, tuple(folders), numbers_are_indices=False)
     return list(map(match_labels(dataset, names, count or len(names)), range(len(folders))))
 
 
@@ -59,6 +59,8 @@ def test_a_labels_file_in_any_spelling(tmp_path, text, encoding):
         (CLEAN + "a.jpg,dog\n", "two labels"),
         ("a.jpg,1,2\nb b.jpg,1,2\né.jpg,1,2\n", "which column"),
         (CLEAN.replace("cat", "tabby, tabby cat"), "quotes"),
+        ("file,label,fold\na.jpg,,1\nb b.jpg,,2\né.jpg,,1\n", "no label for 3"),
+        (CLEAN.replace("sub/", "other/"), "such as sub/é.jpg"),
         ("cat\ndog\ncat\n", "file,label"),
         ("", "file,label"),
     ],
@@ -66,6 +68,16 @@ def test_a_labels_file_in_any_spelling(tmp_path, text, encoding):
 def test_a_labels_file_that_could_be_misread_is_refused(tmp_path, text, named):
     with pytest.raises(InputError, match=named):
         read_labels(written(tmp_path, text), FILES)
+
+
+def test_row_numbers_and_labels_are_not_taken_for_numbered_files(tmp_path):
+    files = ["1.jpg", "2.jpg"]
+    for text in (",id,label\n0,1,2\n1,2,1\n2,3,0\n", "label,id\n2,1\n1,2\n", "2,1.jpg\n1,2.jpg\n"):
+        assert read_labels(written(tmp_path, text), files) == ["2", "1"]
+    with pytest.raises(InputError, match="header `file`"):
+        read_labels(written(tmp_path, "2,1\n1,2\n"), files)
+    both_splits = written(tmp_path, "train/1.jpg,ant\ntest/1.jpg,bee\n")
+    assert read_labels(both_splits, ["test/1.jpg"]) == ["bee"]
 
 
 def test_the_labels_files_of_imagenets_flat_validation_folder(tmp_path):
@@ -100,9 +112,9 @@ def test_a_classes_file_in_any_spelling(tmp_path, text):
 
 
 def test_class_names_that_are_or_hold_numbers(tmp_path):
-    assert read_class_names(written(tmp_path, "0\n1\n10\n2\n")) == ("0", "1", "10", "2")
-    assert read_class_names(written(tmp_path, "grade 2\ngrade 1\n")) == ("grade 2", "grade 1")
-    assert read_class_names(written(tmp_path, "7 up\n30 mph\n")) == ("7 up", "30 mph")
+    for text in ("0|1|10|2", "grade 2|grade 1", "7 up|30 mph", "1 star|2 stars", "target|clutter"):
+        names = tuple(text.split("|"))
+        assert read_class_names(written(tmp_path, "\n".join(names))) == names
     with pytest.raises(InputError, match="skips or repeats"):
         read_class_names(written(tmp_path, "0,cat\n2,dog\n"))
     with pytest.raises(InputError, match="without a class name"):
@@ -126,6 +138,7 @@ def test_folders_match_by_name_and_never_by_order():
     [
         (["2", "10"], TWELVE, "ambiguous"),
         (["0", "1", "2"], TWELVE, "ambiguous"),
+        (["10", "11"], TWELVE, "ambiguous"),
         (["01", "12"], TWELVE, "'12' is no class index"),
         (["class a", "clas b"], TWELVE, "'clas b' matches none.*is it 'class b'"),
         (["crane"], list(imagenet.class_names().values()), r"\[134, 517\]"),
@@ -154,3 +167,15 @@ def test_labels_and_classes_from_the_command_line(attent, tmp_path):
     assert attent.adapt(data, *flags, "--no-shuffle").column("label", int) == [10, 2]
     written(tmp_path, "\n".join(["a title", *names]))
     assert "lists 13 classes" in attent.refuses_to_adapt(data, *flags)
+    written(tmp_path, "\n".join("ant bee dog cat eel fox gnu hen ibis jay kiwi lynx".split()))
+    assert "'dog' class 2, and the checkpoint makes it 3" in attent.refuses_to_adapt(data, *flags)
+
+
+def test_class_names_that_are_numbers_survive_corrupting(attent, tmp_path):
+    data = samples.write_photos(tmp_path / "data", ["a.png", "b.png"])
+    (tmp_path / "labels.csv").write_text("a.png,1\nb.png,5\n")
+    flags = ("--labels", tmp_path / "labels.csv", "--corrupt", "fog:1", "--image-size", 16)
+    attent("corrupt", "--data", data, "--out", tmp_path / "tree", *flags)
+    assert attent.adapt(tmp_path / "tree", "--no-shuffle").column("label", int) == [1, 5]
+    named = ("--classes", written(tmp_path, "\n".join(map(str, range(1, 13)))))
+    assert attent.adapt(tmp_path / "tree", "--no-shuffle", *named).column("label", int) == [0, 4]

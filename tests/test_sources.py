@@ -143,12 +143,12 @@ def test_a_damaged_tfrecord_shard_is_named(attent, imagenet_model, prepared, tmp
 
 def test_a_whole_tree_runs_each_corruption_from_a_fresh_start(attent, imagenet_model, tmp_path):
     tree = tmp_path / "ImageNet-C"
-    for folder in ("contrast/5", "snow/1"):
-        write_crops(tree / folder)
+    write_crops(tree / "snow/1", [f"{WNIDS[0]}/ILSVRC2012_val_0000000{n}.JPEG" for n in range(5)])
+    write_crops(tree / "contrast/5")
     flags = ("--batch-size", 2, "--lr", 0.5, "--limit", 3)
     run = attent.adapt(tmp_path, *flags, model=imagenet_model, method="tent")
     described = [(s["corruption"], s["origin"], s["images"]) for s in run.result["segments"]]
-    assert described == [("snow:1", "released", 3), ("contrast:5", "released", 3)]
+    assert described == [("snow:1", "released", 3), ("contrast:5", "regenerated", 3)]
     assert run.answers[:3] == run.answers[3:]
     assert run.column("file")[0].startswith("snow/1/n")
     assert [str(d.corruption) for d in open_data(str(tree / "snow"))] == ["snow:1"]
@@ -166,9 +166,10 @@ def test_a_severitys_folder_is_known_from_inside_and_through_a_link(tmp_path, mo
         assert open_data(data)[0].corruption == ("fog", 4)
 
 
-def test_classes_that_are_named_like_corruptions_stay_classes(tmp_path):
+def test_classes_that_are_named_like_corruptions_stay_classes(tmp_path, attent):
     [weather] = open_data(str(write_crops(tmp_path, ["fog/a.png", "snow/b.png", "sun/c.png"])))
     assert (weather.corruption, weather.label_names) == (None, ("fog", "snow", "sun"))
+    assert "sun does not" in attent.refuses("inspect", write_crops(tmp_path, ["snow/1/d.png"]))
 
 
 def test_cifar_c_is_mapped_by_severity_and_resized_straight(attent, tmp_path):
@@ -185,6 +186,9 @@ def test_cifar_c_is_mapped_by_severity_and_resized_straight(attent, tmp_path):
     resized = [Image.fromarray(x).resize((16, 16), Image.Resampling.BILINEAR) for x in images[6:8]]
     np.savez(tmp_path / "resized.npz", images=resized)
     assert run.answers == attent.adapt(tmp_path / "resized.npz", "--no-shuffle").answers
+    for one_severity in (np.arange(10), np.uint8(3)):
+        np.save(folder / "labels.npy", one_severity)
+        assert "five severities" in attent.refuses_to_adapt(folder)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from PIL import Image
 
 from attent_jax import __version__
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown, to_settings
@@ -34,6 +34,9 @@ COMMANDS: dict[str, tuple[Any, Callable[[Any], None]]] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     _configure_messages()
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # so that unfinished files are removed
     try:
         settings, command = parse(arguments)
         _cache_compilations()
@@ -46,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        return _fail("out of memory: pass --memory low, or a smaller --batch-size", 1)
+        return _fail("out of memory: free some, or give `adapt` --memory low or a smaller batch", 1)
     except KeyboardInterrupt:
         return _fail("interrupted; nothing was saved", 130)
     return 0
@@ -80,7 +83,7 @@ def _configure_messages() -> None:
     # These narrate failures that we report in one line ourselves.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", module="PIL")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 

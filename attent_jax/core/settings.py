@@ -1,6 +1,5 @@
 """Every setting, defined once for the flags and for the saved result."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,6 +9,8 @@ DEFAULT_MODEL = "google/vit-base-patch16-224"
 HIGHEST_MOMENT = 5
 MAX_BATCH_SIZE = 65_536
 MAX_IMAGE_SIZE = 1024
+FROST_HELP = "photographs for the frost corruption; without them a texture is made"
+_LARGEST_FLOAT = 1e38  # that float32 holds
 
 Precision = Literal["float32", "bfloat16"]
 Memory = Literal["auto", "low"]
@@ -23,10 +24,9 @@ def required(help: str, metavar: str, *, positional: bool = False) -> Any:
     return field(metadata={"help": help, "metavar": metavar, "positional": positional})
 
 
-def check_range(flag: str, value: float | None, low: float, high: float = math.inf) -> None:
-    if value is not None and not (low <= value <= high and math.isfinite(value)):
-        allowed = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
-        raise InputError(f"{flag} {value} is out of range: give a number {allowed}")
+def check_range(flag: str, value: float | None, low: float, high: float = _LARGEST_FLOAT) -> None:
+    if value is not None and not low <= value <= high:
+        raise InputError(f"{flag} {value} is out of range: give a number from {low} to {high}")
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class CorruptionSettings:
     corrupt: str | None = setting(
         None, "applied to clean images, or picked from ImageNet-C or CIFAR-C", "NAME:SEVERITY"
     )
-    frost: str | None = setting(None, "photographs of frost; without them a texture is made", "DIR")
+    frost: str | None = setting(None, FROST_HELP, "DIR")
 
 
 @dataclass(frozen=True)

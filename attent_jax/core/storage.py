@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,6 +15,8 @@ import numpy as np
 
 from attent_jax.core.errors import InputError, reading
 
+log = logging.getLogger(__name__)
+
 _STAGING_PREFIX = ".partial-"
 
 
@@ -22,7 +26,7 @@ def local_path(text: str) -> Path:
         raise InputError(f"{text} is a URL, and only local paths are supported: copy or mount it")
     if not text:
         raise InputError("a path is empty: name a file or folder")
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))  # noqa: PTH111  # Path's own raises on "~name"
 
 
 def check_folder(out: Path) -> None:
@@ -51,18 +55,22 @@ def staged(out: Path, *, last: str | None = None) -> Iterator[Path]:
     """
     existed = out.exists()
     out.mkdir(parents=True, exist_ok=True)
+    for other in out.glob(f"{_STAGING_PREFIX}*"):
+        log.warning("%s is another command's unfinished work; if that is over, delete it", other)
     staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=out))
     try:
         yield staging
-        entries = sorted(staging.iterdir(), key=lambda entry: entry.name == last)
-        moves = [move for entry in entries for move in _plan_moves(entry, out / entry.name)]
-        for source, target in moves:
-            source.rename(target)
-    finally:
+    except BaseException:
         shutil.rmtree(staging)
         if not existed:
             with suppress(OSError):  # fails, as it should, unless `out` is still empty
                 out.rmdir()
+        raise
+    entries = sorted(staging.iterdir(), key=lambda entry: entry.name == last)
+    moves = [move for entry in entries for move in _plan_moves(entry, out / entry.name)]
+    for source, target in moves:
+        source.rename(target)
+    shutil.rmtree(staging)
 
 
 def _plan_moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
@@ -72,7 +80,9 @@ def _plan_moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
         for entry in source.iterdir():
             yield from _plan_moves(entry, target / entry.name)
     else:
-        raise InputError(f"{target} already exists and was left as it is: name another --out")
+        raise InputError(
+            f"{target} appeared meanwhile, so this command's is left in {source.parent}: move it"
+        )
 
 
 def write_json(path: Path, contents: Mapping[str, Any]) -> None:

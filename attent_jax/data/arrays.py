@@ -39,19 +39,20 @@ def read_cifar_c(path: Path) -> list[Dataset]:
     labels_file = path.with_name("labels.npy")
     with reading(path, _FIX):
         images = np.load(path, mmap_mode="r", allow_pickle=False)
+        count, remainder = divmod(len(images), len(SEVERITIES))
     with reading(labels_file, "put the release's labels.npy beside the images"):
-        labels = np.load(labels_file, allow_pickle=False)
-    count, remainder = divmod(len(images), len(SEVERITIES))
-    if remainder or len(labels) not in (count, len(images)):
+        labels = np.load(labels_file, allow_pickle=False).ravel()
+    # The release repeats its labels, which tells it from a file of one severity.
+    repeated = np.array_equal(labels, np.tile(labels[:count], len(SEVERITIES)))
+    if remainder or len(labels) < count or not (repeated or len(labels) == count):
         raise InputError(
-            f"{path} has {len(images)} images and {len(labels)} labels, which are not five equal "
-            f"severities: {_FIX}"
+            f"{path} and its labels are not the same images at five severities: download the "
+            "release again, or save your own images and labels as an .npz"
         )
     datasets = []
     for severity in SEVERITIES:
         rows = slice((severity - 1) * count, severity * count)
-        own_labels = labels if len(labels) == count else labels[rows]
-        dataset = _from_arrays(path, "CIFAR-C", images[rows], own_labels, rows.start)
+        dataset = _from_arrays(path, "CIFAR-C", images[rows], labels[:count], rows.start)
         corruption = Corruption(path.stem, severity)
         datasets.append(replace(dataset, corruption=corruption, origin="released", benchmark=True))
     return datasets

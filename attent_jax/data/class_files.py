@@ -45,7 +45,7 @@ def _headed_table(path: Path, rows: Sequence[Row], separator: str) -> tuple[str,
         return None
     column = class_column(path, rows[:first], rows[first:], None)
     names = tuple(cell_at(row, column) for row in rows[first:])
-    if not (all(names) and CLASS_HEADER.fullmatch(fold(cell_at(rows[first - 1], column)))):
+    if not all(names):
         raise InputError(f"{path} has a row without a class name: fill it in, or remove the row")
     return names
 
@@ -60,7 +60,8 @@ def _numbered_table(path: Path, rows: Sequence[Row], separator: str) -> tuple[st
         numbered = sorted(zip(map(int, numbers[first:]), rows[first:], strict=True))
         indices, data = [index for index, _ in numbered], [row for _, row in numbered]
         columns = [column for column in filled_columns(data) if column != index_column]
-        if not columns or indices[0] > 1:  # these numbers are names or counts
+        # Otherwise the numbers are names, counts, or parts of names such as "1 star".
+        if not columns or indices[0] > (0 if separator == " " else 1):
             continue
         if indices != list(range(indices[0], indices[0] + len(data))):
             raise InputError(

@@ -47,6 +47,25 @@ def display_names(names: Sequence[str] | None, count: int) -> Sequence[str]:
     return names or [""] * count
 
 
+def check_renaming(path: str, names: Sequence[str], own: Sequence[str] | None, count: int) -> None:
+    """`names` may name a checkpoint's classes anew, but may not put them in another order."""
+    if len(names) != count:
+        raise InputError(
+            f"--classes {path} lists {len(names)} classes, and the model has {count}: give each "
+            "class one line, with only the header `class` or a title and that header above them"
+        )
+    own_places = {fold(name): index for index, name in enumerate(own or ())}
+    for index, name in enumerate(names):
+        place = own_places.get(fold(name), index)
+        if fold(names[place]) != fold(name) and not _synonyms(name) & _synonyms(
+            (own or names)[index]
+        ):
+            raise InputError(
+                f"--classes {path} makes {name!r} class {index}, and the checkpoint makes it "
+                f"{place}: list them in the model's order, or leave --classes out"
+            )
+
+
 def match_labels(dataset: Dataset, names: Sequence[str] | None, count: int) -> Callable[[int], int]:
     """From a record's label to a class index of the model, which has `count` classes."""
     if dataset.class_subset is not None and not are_imagenet(names, count):
@@ -64,7 +83,7 @@ def match_labels(dataset: Dataset, names: Sequence[str] | None, count: int) -> C
 
     if dataset.label_count is not None:
         checked(dataset.label_count - 1)
-        if dataset.label_count in (10, 100) and count == imagenet.CLASS_COUNT:
+        if dataset.label_count in (10, 100) and dataset.label_count != count:
             log.warning(
                 "the data has %d classes and the model %d; labels are taken as the model's class "
                 "indices, so the error means nothing unless they are",
@@ -88,7 +107,7 @@ def _match_names(dataset: Dataset, names: Sequence[str] | None, count: int) -> l
 
     matches = [exact.get(x) or folded.get(fold(x)) or synonyms.get(fold(x)) for x in labels]
     if not any(matches) and all(label.isdecimal() for label in labels):
-        return _match_numbers(labels, count, dataset.labels_are_folders)
+        return _match_numbers(labels, count, dataset.numbers_are_indices)
     indices = []
     for label, found in zip(labels, matches, strict=True):
         if not found:
@@ -107,7 +126,7 @@ def _match_names(dataset: Dataset, names: Sequence[str] | None, count: int) -> l
     return indices
 
 
-def _match_numbers(labels: Sequence[str], count: int, are_folders: bool) -> list[int]:
+def _match_numbers(labels: Sequence[str], count: int, are_indices: bool) -> list[int]:
     highest = max(labels, key=int)
     if int(highest) >= count:
         raise InputError(
@@ -115,7 +134,9 @@ def _match_numbers(labels: Sequence[str], count: int, are_folders: bool) -> list
             f"from 0 to {count - 1}: renumber them, or {_NAME_THEM}"
         )
     # Training code sorts folders as text or as numbers, and the two differ from 10 on.
-    if are_folders and any(len(label) < len(str(count - 1)) for label in labels):
+    width = max(map(len, labels))
+    padded = min(map(len, labels)) == width > 1 and any(label[0] == "0" for label in labels)
+    if count > 10 and not (are_indices or padded):
         raise InputError(
             "the class folders' numbering is ambiguous, since 10 comes before 2 as text and after "
             f"it as a number: {_NAME_THEM}, or pad class indices with zeros (02, 10)"

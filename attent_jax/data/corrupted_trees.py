@@ -4,14 +4,15 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from attent_jax.core.errors import reading
+from attent_jax.core.errors import InputError, reading
 from attent_jax.data.corruptions.catalogue import NAMES, SEVERITIES, Corruption
-from attent_jax.data.dataset import Dataset
+from attent_jax.data.dataset import Dataset, Origin
 from attent_jax.data.folders import read_folder
 from attent_jax.data.listing import subfolders
 
-# `attent corrupt` leaves this in each severity's folder. A folder without it counts as released.
+# `attent corrupt` leaves this in each severity's folder.
 REGENERATED_MARK = "regenerated.json"
+_MARK_KEYS = ("corruption", "severity", "made_frost", "class_subset", "numbers_are_indices")
 # Each released archive holds one of these groups, and some people keep them as folders.
 _GROUPS = ("noise", "blur", "weather", "digital", "extra")
 
@@ -37,6 +38,14 @@ def find_corrupted_folders(path: Path) -> dict[Corruption, Path]:
         for folder in subfolders(parent)
         if (corruption := _named_by(folder.absolute()) or _named_by(folder.resolve()))
     }
+    strangers = [sub for sub in subfolders(path) if sub.name.lower() not in (*NAMES, *_GROUPS)]
+    if strangers and path.resolve().name.lower() not in NAMES:
+        for folder in found.values():
+            if not (subfolders(folder) or (folder / REGENERATED_MARK).exists()):
+                raise InputError(
+                    f"{folder} looks like a part of ImageNet-C and {strangers[0]} does not: give "
+                    "that folder alone, or if these are your classes, rename it"
+                )
     return dict(sorted(found.items(), key=lambda item: (NAMES.index(item[0].name), item[0])))
 
 
@@ -49,7 +58,7 @@ def _named_by(folder: Path) -> Corruption | None:
 def _read_mark(folder: Path) -> dict:
     with reading(folder / REGENERATED_MARK, "run `attent corrupt` again"):
         mark = json.loads((folder / REGENERATED_MARK).read_bytes())
-        return {key: mark[key] for key in ("corruption", "severity", "made_frost", "class_subset")}
+        return {key: mark[key] for key in _MARK_KEYS}
 
 
 def read_corrupted_folder(
@@ -57,11 +66,18 @@ def read_corrupted_folder(
 ) -> Dataset:
     prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
     dataset = read_folder(folder, labels_file, prefix)
-    dataset = replace(dataset, layout="ImageNet-C", corruption=corruption, benchmark=True)
+    # The release keeps ImageNet's file names, so a folder with others was made by someone else.
+    is_release = dataset.benchmark and not (folder / REGENERATED_MARK).exists()
+    origin: Origin = "released" if is_release else "regenerated"
+    dataset = replace(
+        dataset, layout="ImageNet-C", corruption=corruption, origin=origin, benchmark=True
+    )
     if not (folder / REGENERATED_MARK).exists():
-        return replace(dataset, origin="released")
+        return dataset
     mark = _read_mark(folder)
-    subset = mark["class_subset"] and tuple(mark["class_subset"])
     return replace(
-        dataset, origin="regenerated", made_frost=mark["made_frost"], class_subset=subset
+        dataset,
+        made_frost=mark["made_frost"],
+        class_subset=mark["class_subset"] and tuple(mark["class_subset"]),
+        numbers_are_indices=mark["numbers_are_indices"],
     )

@@ -11,6 +11,8 @@ from attent_jax.data.corruptions.catalogue import Corruption
 
 NO_LABEL = -1
 
+Origin = Literal["released", "regenerated"]
+
 
 class Record(NamedTuple):
     name: str
@@ -27,11 +29,12 @@ class Dataset:
     labelled: bool = False
     # A label is a place in this tuple. Without it, a label is one of the model's class indices.
     label_names: tuple[str, ...] | None = None
-    labels_are_folders: bool = False
+    # For label names that are numbers. Those of folders may have been sorted as text in training.
+    numbers_are_indices: bool = True
     label_count: int | None = None  # for class indices: one more than the highest
     class_subset: tuple[int, ...] | None = None  # the only classes that may be predicted
     benchmark: bool = False  # published figures exist, and those ignore EXIF rotation
     # What the files already have. Such images are never resized or cropped again.
     corruption: Corruption | None = None
-    origin: Literal["released", "regenerated"] | None = None
+    origin: Origin | None = None
     made_frost: bool = False

@@ -16,12 +16,14 @@ class UnreadableImageError(Exception):
 
 
 def looks_like_image(path: str) -> bool:
+    """A JPEG or PNG counts even if it is damaged, so that it is reported."""
     try:
         Image.open(path, formats=_FORMATS).close()
     except Image.DecompressionBombError:
         return True
     except Exception:
-        return False
+        with Path(path).open("rb") as file:
+            return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG"))
     return True
 
 
@@ -39,6 +41,8 @@ def decode(source: Path | bytes | np.ndarray, *, apply_exif: bool) -> Image.Imag
         file = io.BytesIO(source) if isinstance(source, bytes) else source
         with Image.open(file, formats=_FORMATS) as image:
             check_pixel_count(*image.size)  # only the header has been read so far
+            if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+                raise UnreadableImageError("signed or 32-bit samples have no fixed white")
             return _to_rgb(ImageOps.exif_transpose(image) if apply_exif else image)
     except (UnreadableImageError, MemoryError):
         raise
@@ -51,11 +55,8 @@ def decode(source: Path | bytes | np.ndarray, *, apply_exif: bool) -> Image.Imag
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise UnreadableImageError("32-bit samples have no fixed white; save 8 or 16 bits")
-        image = Image.fromarray((values >> 8).astype(np.uint8))
+    if image.mode.startswith("I"):  # 16 bits, which Pillow's own conversion would clip at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))

@@ -46,10 +46,10 @@ def read_folder(root: Path, labels_file: Path | None = None, name_prefix: str = 
         digest.hexdigest(),
         labelled=labels is not None,
         label_names=names,
-        labels_are_folders=labels_file is None and labels is not None,
+        numbers_are_indices=labels_file is not None,
         benchmark=all(imagenet.BENCHMARK_FILE.fullmatch(f.rpartition("/")[2]) for f in files),
     )
-    return _as_imagenet_variant(dataset, root) if dataset.labels_are_folders else dataset
+    return _as_imagenet_variant(dataset, root) if layout == "class folders" else dataset
 
 
 def _number(texts: Iterable[str]) -> tuple[Sequence[int], tuple[str, ...]]:
@@ -67,10 +67,9 @@ def _as_imagenet_variant(dataset: Dataset, root: Path) -> Dataset:
         if folders == expected or (folders < expected and title.startswith(f"{name}_")):
             layout = f"ImageNet-{name[-1].upper()}"
             return replace(dataset, layout=layout, class_subset=subset, benchmark=True)
-    numbered = {str(index): wnid for index, wnid in enumerate(wnids)}
-    if folders == set(numbered) or (folders < set(numbered) and re.match("imagenet_?v2", title)):
-        names = tuple(numbered[folder] for folder in dataset.label_names)
-        return replace(dataset, layout="ImageNet-V2", label_names=names, benchmark=True)
+    numbers = set(map(str, range(imagenet.CLASS_COUNT)))
+    if folders == numbers or (folders < numbers and re.match("imagenet_?v2", title)):
+        return replace(dataset, layout="ImageNet-V2", numbers_are_indices=True, benchmark=True)
     if folders <= set(wnids) and "sketch" in title:
         return replace(dataset, layout="ImageNet-Sketch", benchmark=True)
     return dataset

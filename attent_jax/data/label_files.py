@@ -21,6 +21,7 @@ from attent_jax.data.tables import (
 
 log = logging.getLogger(__name__)
 
+_FILE_HEADER = re.compile(r"(file|image|img|photo) ?(name|id|path)?|id|path")
 _WNID = re.compile(r"n\d{8}")
 
 
@@ -31,42 +32,56 @@ def _file_key(name: str) -> str:
 def _image_finder(files: Sequence[str]) -> Callable[[str], int | None]:
     """Finds an image by its path, by a longer path, or by its bare name or stem where unique."""
     exact = {file: index for index, file in enumerate(files)}
-    loose: dict[str, int | None] = {}
+    paths: dict[str, int | None] = {}
+    names: dict[str, int | None] = {}
     for index, file in enumerate(files):
         path = _file_key(file)
-        name = path.rpartition("/")[2]
-        for key in {path, name, path.rpartition(".")[0], name.rpartition(".")[0]} - {""}:
-            loose[key] = None if key in loose else index
+        for known, spelling in ((paths, path), (names, path.rpartition("/")[2])):
+            for key in {spelling, spelling.rpartition(".")[0]} - {""}:
+                known[key] = None if key in known else index
 
     def find(cell: str) -> int | None:
         if cell in exact:
             return exact[cell]
-        key = _file_key(cell)
-        while key and key not in loose:
+        key = _file_key(cell).removeprefix("./")
+        if "/" not in key:
+            return paths.get(key, names.get(key))
+        while key and key not in paths:
             key = key.partition("/")[2]
-        return loose.get(key)
+        return paths.get(key)
 
     return find
+
+
+def _file_column(path: Path, rows: Sequence[Row], find: Callable[[str], int | None]) -> int:
+    """Row numbers and labels can pass for the stems of 0.jpg, 1.jpg, …, so those need a header."""
+    hits = [(c, cell) for row in rows for c, cell in enumerate(row) if find(cell) is not None]
+    if by_name := Counter(column for column, cell in hits if not cell.isdecimal()):
+        return max(by_name, key=lambda column: (by_name[column], -column))
+    columns = {column for column, _ in hits}
+    titled = {
+        c for c in columns for row in rows[:6] if _FILE_HEADER.fullmatch(fold(cell_at(row, c)))
+    }
+    if len(titled or columns) > 1:
+        raise InputError(
+            f"cannot tell which column of {path} names the images: give it the header `file`"
+        )
+    return min(titled or columns)
 
 
 def read_labels(path: Path, files: Sequence[str]) -> list[str]:
     """The label of each of `files`, as the table spells it."""
     text, find = read_text(path), _image_finder(files)
-    rows: list[Row] = []
-    file_column = best = 0
-    for separator in (separator for separator in SEPARATORS if separator in text):
-        table = split_rows(path, text, separator)
-        # The column that names the most images holds the files, whatever its header says.
-        found = {(c, find(cell)) for row in table if len(row) > 1 for c, cell in enumerate(row)}
-        counts = Counter(column for column, image in found if image is not None)
-        if counts and max(counts.values()) > best:
-            rows, best = table, max(counts.values())
-            tied = [column for column in sorted(counts) if counts[column] == best]
-            # Row numbers can look like the stems of 0.jpg, 1.jpg, …, so prefer real names.
-            file_column = max(tied, key=lambda c: sum(not cell_at(r, c).isdecimal() for r in table))
-    if not rows:
+
+    def images_named(rows: Sequence[Row]) -> int:
+        return len({find(cell) for row in rows if len(row) > 1 for cell in row} - {None})
+
+    tables = (split_rows(path, text, separator) for separator in SEPARATORS if separator in text)
+    rows = max(tables, key=images_named, default=[])
+    if not images_named(rows):
         return _read_bare_labels(path, text.split(), files)
 
+    file_column = _file_column(path, rows, find)
     named = [(find(cell_at(row, file_column)), row) for row in rows]
     first = next(number for number, (image, _) in enumerate(named) if image is not None)
     data = [(image, row) for image, row in named if image is not None]

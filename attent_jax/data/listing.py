@@ -11,7 +11,6 @@ from attent_jax.data.decode import looks_like_image
 _IMAGE_SUFFIXES = frozenset(
     "jpg jpeg jpe jfif png webp tif tiff bmp gif ppm pgm avif heic heif jxl jp2 dng".split()  # noqa: SIM905
 )
-_SIDECAR_SUFFIXES = frozenset({"csv", "json", "md", "tsv", "txt", "xml", "xmp"})
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir"})
 
 
@@ -46,6 +45,4 @@ def list_images(root: Path) -> list[str]:
 
 def _is_image(entry: os.DirEntry[str]) -> bool:
     suffix = entry.name.rpartition(".")[2].lower()
-    if suffix in _IMAGE_SUFFIXES:
-        return True
-    return suffix not in _SIDECAR_SUFFIXES and entry.is_file() and looks_like_image(entry.path)
+    return suffix in _IMAGE_SUFFIXES or (entry.is_file() and looks_like_image(entry.path))

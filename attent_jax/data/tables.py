@@ -14,7 +14,7 @@ from attent_jax.data.classes import fold
 MAX_BYTES = 256 * 2**20
 SEPARATORS = ",;\t| "
 CLASS_HEADER = re.compile(
-    r"((true|ground truth|imagenet) ?)?(label|class|classe|categor(y|ie)|target|synset|wnid|name)s?"
+    r"((true|ground truth|imagenet) ?)?(label|class|classe|categor(y|ie)|synset|wnid|name)s?"
     r"( ?(name|id|idx|index)s?)?|ground truth|predictionstring"
 )
 
@@ -53,21 +53,24 @@ def plain_label(label: str) -> str:
     return match[1] or match[2] if match else label
 
 
+def _is_class_title(title: str) -> bool:
+    return title == "target" or bool(CLASS_HEADER.fullmatch(title))
+
+
 def class_column(
     path: Path, above: Sequence[Row], data: Sequence[Row], key_column: int | None
 ) -> int:
-    """The column that holds the classes: the only one besides the key, or else by its header."""
-    columns = [column for column in filled_columns(data) if column != key_column]
-    if len(columns) == 1:
-        return columns[0]
+    """The column that the header names as the classes', or else the only one besides the key."""
+    filled = [column for column in filled_columns(data) if column != key_column]
     for header in reversed(above):
-        titles = {column: fold(cell_at(header, column)) for column in columns}
-        named = [column for column in columns if CLASS_HEADER.fullmatch(titles[column])]
-        # An unquoted name with a separator in it would spill into columns without a title.
-        if named and titles[columns[-1]]:
-            named = [column for column in named if titles[column] == "label"] or named
-            if len(named) == 1:
-                return named[0]
+        titles = {column: fold(cell) for column, cell in enumerate(header) if column != key_column}
+        named = [column for column, title in titles.items() if _is_class_title(title)]
+        named = [column for column in named if titles[column] == "label"] or named
+        # An unquoted name with a separator in it spills into columns past the header.
+        if len(named) == 1 and max(filled, default=0) <= max(filled_columns([header])):
+            return named[0]
+    if len(filled) == 1:
+        return filled[0]
     raise InputError(
         f"cannot tell which column of {path} holds the labels: give it the header `label`, and "
         "put quotes around names that contain the separator"

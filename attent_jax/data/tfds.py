@@ -11,15 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from attent_jax.core.errors import InputError, reading
+from attent_jax.core.storage import local_path
 from attent_jax.data import imagenet
-from attent_jax.data.corruptions.catalogue import NAMES, Corruption
-from attent_jax.data.dataset import NO_LABEL, Dataset, Record
+from attent_jax.data.corruptions.catalogue import parse_corruption
+from attent_jax.data.dataset import NO_LABEL, Dataset, Origin, Record
 from attent_jax.data.tfrecord import TFRecordShards
 
 _INFO = "dataset_info.json"
 _CIFAR_SPELLINGS = {"frosted_glass_blur": "glass_blur", "elastic": "elastic_transform"}
 # The first wraps the released arrays. The second corrupts the clean photos anew, in its own way.
-_CORRUPTED = {"cifar10_corrupted": "released", "imagenet2012_corrupted": "regenerated"}
+_CORRUPTED: dict[str, Origin] = {
+    "cifar10_corrupted": "released",
+    "imagenet2012_corrupted": "regenerated",
+}
 
 
 def find_prepared(folder: Path) -> Path | None:
@@ -44,9 +48,9 @@ def find_prepared(folder: Path) -> Path | None:
 def read_named(spec: str) -> Dataset:
     """From NAME[/CONFIG][:SPLIT], under TFDS_DATA_DIR. NAME may also be a prepared folder."""
     name, _, split = spec.partition(":")
-    data_dir = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
-    folder = find_prepared(data_dir / name) or find_prepared(Path(name).expanduser())
-    if not name or folder is None:
+    data_dir = local_path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+    folder = find_prepared(data_dir / local_path(name)) or find_prepared(local_path(name))
+    if folder is None:
         build = shlex.join(["tfds", "build", name, "--data_dir", str(data_dir)])
         raise InputError(
             f"tfds:{name} is not prepared in {data_dir}: set TFDS_DATA_DIR, or prepare it once, "
@@ -98,9 +102,8 @@ def read_prepared(folder: Path, split: str | None = None) -> Dataset:
     if info.name not in _CORRUPTED:
         return dataset
     name, _, severity = info.config_name.rpartition("_")
-    corruption = Corruption(_CIFAR_SPELLINGS.get(name, name), int(severity))
-    assert corruption.name in NAMES
-    return replace(dataset, corruption=corruption, origin=_CORRUPTED[info.name])  # type: ignore[arg-type]
+    corruption = parse_corruption(f"{_CIFAR_SPELLINGS.get(name, name)}:{severity}")
+    return replace(dataset, corruption=corruption, origin=_CORRUPTED[info.name])
 
 
 def _evaluation_split(info: Any) -> str:

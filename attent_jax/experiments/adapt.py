@@ -1,5 +1,6 @@
 """`attent adapt`: one pass over a stream, predicting each batch and then learning from it."""
 
+import logging
 import platform
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
@@ -37,6 +38,7 @@ from attent_jax.experiments.run_folder import (
     Prediction,
     StepRow,
     csv_table,
+    outcome,
     save_params,
 )
 from attent_jax.experiments.running import Plan, Tally, plan_run, run_plan
@@ -49,6 +51,8 @@ from attent_jax.experiments.source_statistics import (
 from attent_jax.methods.catalogue import MethodChoice, choose_method
 from attent_jax.models.load import with_classes
 from attent_jax.stats.statistics import Statistics, load_statistics
+
+log = logging.getLogger(__name__)
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
@@ -80,11 +84,17 @@ def adapt(settings: Adapt) -> None:
         result = _run(replace(settings, method=choice.settings), choice, opened, statistics, folder)
         write_json(folder / RESULT, result)
 
-    error = "no labels" if result["error"] is None else f"error {result['error']:.2f} %"
-    skipped = result["skipped_steps"]
-    print(f"{choice.settings.method}: {result['images']} images, {error}. The run is in {out}")
-    if skipped:
-        print(f"{skipped} steps had a non-finite gradient and were skipped; try a lower --lr")
+    if result["skipped_steps"] or result["unanswered"]:
+        log.warning(
+            "%d steps were skipped and %d images have no answer, because values were not finite: "
+            "try a lower --lr",
+            result["skipped_steps"],
+            result["unanswered"],
+        )
+    if len(result["segments"]) > 1:
+        for segment in result["segments"]:
+            print(f"{segment['corruption']}: {outcome(segment)}")
+    print(f"{choice.settings.method}: {outcome(result)}. The run is in {out}")
 
 
 def _run(
@@ -138,6 +148,7 @@ def _run(
         "images": tally.images,
         "error": scorer.error(),
         "skipped_steps": scorer.skipped_steps,
+        "unanswered": scorer.unanswered,
         "unreadable": [image._asdict() for image in tally.unreadable],
         "segments": [_describe(segment, scorer, number) for number, segment in enumerate(segments)],
         "preprocessing": preprocessing,

@@ -1,5 +1,6 @@
 """`attent collect`: source statistics in one streaming pass."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,8 @@ from attent_jax.stats.measure import measuring_step
 from attent_jax.stats.moments import Moments, merge
 from attent_jax.stats.statistics import MANIFEST, Statistics, save_statistics
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Collect:
@@ -39,6 +42,10 @@ def collect(settings: Collect) -> None:
     out = local_path(settings.out)
     check_unused(out)
     opened = open_images(settings.data, settings.reading)
+    if corruption := opened.datasets[0].corruption:
+        log.warning(
+            "%s is corrupted (%s), and a source is usually clean", settings.data, corruption
+        )
     with staged(out, last=MANIFEST) as folder:
         checkpoint = open_model(settings.model)
         segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)

@@ -10,7 +10,14 @@ from attent_jax import __version__
 from attent_jax.core.errors import InputError
 from attent_jax.core.progress import progress
 from attent_jax.core.resize import PAPER_RESIZE
-from attent_jax.core.settings import MAX_IMAGE_SIZE, DataSettings, check_range, required, setting
+from attent_jax.core.settings import (
+    FROST_HELP,
+    MAX_IMAGE_SIZE,
+    DataSettings,
+    check_range,
+    required,
+    setting,
+)
 from attent_jax.core.storage import check_folder, local_path, staged, write_json
 from attent_jax.data.batches import Segment, Unreadable, attempt, map_ahead, report_unreadable
 from attent_jax.data.corrupted_trees import REGENERATED_MARK
@@ -36,7 +43,7 @@ class Corrupt:
         "such as fog:5,snow; a name alone is all five severities (default: the standard 15)",
         "LIST",
     )
-    frost: str | None = setting(None, "photographs of frost; without them a texture is made", "DIR")
+    frost: str | None = setting(None, FROST_HELP, "DIR")
     image_size: int = setting(224, "the side of the crops", "PIXELS")
     reading: DataSettings = DataSettings()
 
@@ -49,7 +56,7 @@ class Corrupt:
 def corrupt(settings: Corrupt) -> None:
     corruptions, out = _parse_list(settings.corrupt), local_path(settings.out)
     check_folder(out)
-    if out.resolve().is_relative_to(Path(settings.data).expanduser().resolve()):
+    if out.resolve().is_relative_to(local_path(settings.data).resolve()):
         raise InputError(f"--out {out} lies inside --data: name a folder outside it")
     for corruption in corruptions:
         if (taken := out / _folder_of(corruption)).exists():
@@ -68,6 +75,7 @@ def corrupt(settings: Corrupt) -> None:
                 "severity": corruption.severity,
                 "made_frost": corruption.name == "frost" and not opened.frost,
                 "class_subset": segment.dataset.class_subset,
+                "numbers_are_indices": segment.dataset.numbers_are_indices,
                 "seed": settings.reading.seed,
                 "preprocessing": preprocessing,
                 "attent-jax": __version__,
@@ -122,17 +130,12 @@ def _write_images(
 
 def _name_in_tree(dataset: Dataset, record: Record, index: int) -> PurePosixPath:
     """<class>/<file>, or just <file> without labels."""
-    if not isinstance(record.image, Path):
-        file = f"{index:0{len(str(dataset.size))}}"
-    elif dataset.labels_are_folders:
-        file = record.name.partition("/")[2]
-    else:
-        file = record.name
+    has_name = isinstance(record.image, Path)
+    file = record.name if has_name else f"{index:0{len(str(dataset.size))}}"
     if not dataset.labelled:
         return PurePosixPath(file)
-    label = dataset.label_names[record.label] if dataset.label_names else str(record.label)
-    if label.isdecimal() and not dataset.labels_are_folders:
-        label = label.zfill(5)  # padded, so that no reader can take it for another class index
+    # Indices are padded, so that they sort as numbers do and match no class's name.
+    label = dataset.label_names[record.label] if dataset.label_names else f"{record.label:05}"
     if re.search(r"^\.|[/\\\0]|^$", label):
         raise InputError(f"the label {label!r} cannot be a folder's name: rename that class")
-    return PurePosixPath(label, file)
+    return PurePosixPath(label, file.removeprefix(f"{label}/"))

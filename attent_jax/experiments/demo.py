@@ -1,5 +1,6 @@
 """`attent demo`: corrupt a few photos, adapt, and draw where the model looks."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -61,6 +62,8 @@ def demo(settings: Demo) -> None:
         raise InputError(
             f"--data {settings.data} is corrupted already: the demo needs clean photos"
         )
+    if not os.access(".", os.W_OK):
+        raise InputError(f"the picture cannot be saved in {Path.cwd()}: go to another folder")
     checkpoint = load_checkpoint(DEFAULT_MODEL)
     stream = opened.segments(checkpoint.config.image_size, PAPER_RESIZE)[0]
     shown = np.arange(_SHOWN) if settings.data is None else stream.order[:_SHOWN]
@@ -69,10 +72,11 @@ def demo(settings: Demo) -> None:
 
     corrupted = replace(stream, order=shown)
     clean = replace(corrupted, pipeline=replace(stream.pipeline, corruption=None))
+    adapted = _adapt(checkpoint, stream)
     columns = {
         "clean": _look(checkpoint, {}, clean),
         "corrupted": _look(checkpoint, {}, corrupted),
-        "adapted": _look(checkpoint, _adapt(checkpoint, stream), corrupted),
+        "adapted": _look(checkpoint, adapted, corrupted),
     }
     path = next(p for n in count(1) if not (p := _picture_path(n)).exists())
     _print_report(columns, corruption)
@@ -108,7 +112,7 @@ def _adapt(checkpoint: Checkpoint, stream: Segment) -> Weights:
     statistics: dict = shipped_statistics(checkpoint).arrays()
     frozen = Frozen(checkpoint.weights, statistics)
     *_, last = run_plan(
-        "adapting", plan, method.init, method.step, frozen, Tally(), skip_unreadable=False
+        "adapting", plan, method.init, method.step, frozen, Tally(), skip_unreadable=True
     )
     return jax.device_get(method.adapted_weights(last.state))
 
@@ -117,7 +121,7 @@ def _look(checkpoint: Checkpoint, adapted: Weights, segment: Segment) -> list[Pa
     config = checkpoint.config
     names = display_names(checkpoint.class_names, config.classes)
     panels = []
-    for batch in load_batches([segment], 1):
+    for batch in load_batches([segment], 1, on_unreadable=lambda _: None):
         probabilities, attention = jax.device_get(
             _predict_and_attend(ViT(config), checkpoint.weights | adapted, batch.images)
         )

@@ -14,6 +14,7 @@ from attent_jax.core.settings import DataSettings, ModelSettings
 from attent_jax.core.storage import local_path
 from attent_jax.data.batches import Segment, stream_order
 from attent_jax.data.class_files import read_class_names
+from attent_jax.data.classes import check_renaming
 from attent_jax.data.corruptions.catalogue import Corruption, counts_as_cifar
 from attent_jax.data.corruptions.filters import Bytes
 from attent_jax.data.dataset import Dataset
@@ -35,12 +36,7 @@ def open_model(settings: ModelSettings) -> Checkpoint:
     checkpoint = load_checkpoint(settings.model, settings.image_size)
     if names is None:
         return checkpoint
-    if len(names) != checkpoint.config.classes:
-        raise InputError(
-            f"--classes {settings.classes} lists {len(names)} classes, and the model has "
-            f"{checkpoint.config.classes}: give each class one line, with only the header `class` "
-            "or a title and that header above them"
-        )
+    check_renaming(str(settings.classes), names, checkpoint.class_names, checkpoint.config.classes)
     return replace(checkpoint, class_names=names)
 
 

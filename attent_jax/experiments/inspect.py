@@ -13,7 +13,7 @@ from attent_jax.data.class_files import read_class_names
 from attent_jax.data.classes import are_imagenet, display_names, match_labels
 from attent_jax.data.dataset import Dataset
 from attent_jax.experiments.inputs import check_preprocessing, open_images, open_model, sample_sizes
-from attent_jax.experiments.run_folder import RESULT, read_result
+from attent_jax.experiments.run_folder import RESULT, outcome, read_result
 from attent_jax.models.config import ViTConfig
 from attent_jax.models.load import looks_like_model
 from attent_jax.stats.statistics import MANIFEST, load_statistics
@@ -144,10 +144,6 @@ def _of_statistics(path: Path) -> Lines:
 
 
 def _of_run(path: Path) -> Lines:
-    def outcome(part: dict) -> str:
-        error = "no labels" if part["error"] is None else f"error {part['error']:.2f} %"
-        return f"{part['images']} images, {error}"
-
     result = read_result(path)
     with reading(path / RESULT, "copy the run again"):
         lines = [("run", f"{result['settings']['method']}, {outcome(result)}")]

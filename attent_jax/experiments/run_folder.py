@@ -1,7 +1,7 @@
 """The files of a run."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ RESULT = "result.json"
 
 class Prediction(NamedTuple):
     file: str
-    prediction: int
+    prediction: int | None  # None where the logits are not finite
     class_name: str
     confidence: float
     label: int | None
@@ -59,6 +59,12 @@ def csv_table(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Iterable
 def save_params(folder: Path, params: Weights) -> None:
     if params:
         save_arrays(folder / "params", unflatten_dict(jax.device_get(params), sep="/"))
+
+
+def outcome(part: Mapping[str, Any]) -> str:
+    """Of a result, or of one of its segments."""
+    error = "no labels" if part["error"] is None else f"error {part['error']:.2f} %"
+    return f"{part['images']} images, {error}"
 
 
 def read_result(folder: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Scoring a run on the host, the only place where labels are seen."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -27,6 +28,7 @@ class Scorer:
         self._wrong: Counter[int] = Counter()
         self.images: Counter[int] = Counter()  # by segment
         self.skipped_steps = 0
+        self.unanswered = 0
 
     def score(self, step: Step) -> tuple[list[Prediction], StepRow]:
         batch, to_class = step.batch, self._to_class[step.batch.segment]
@@ -34,8 +36,15 @@ class Scorer:
         for name, label, output, confidence in zip(
             batch.names, batch.labels, step.predictions, step.confidences.tolist(), strict=True
         ):
-            predicted, true = self._classes[output], to_class(label) if to_class else None
-            rows.append(Prediction(name, predicted, self._class_names[predicted], confidence, true))
+            true = to_class(label) if to_class else None
+            if math.isnan(confidence):  # the argmax would be class 0, and right now and then
+                rows.append(Prediction(name, None, "", confidence, true))
+                self.unanswered += 1
+            else:
+                predicted = self._classes[output]
+                rows.append(
+                    Prediction(name, predicted, self._class_names[predicted], confidence, true)
+                )
 
         labelled = len(rows) if to_class else 0
         wrong = sum(row.label not in (None, row.prediction) for row in rows)

@@ -14,6 +14,7 @@ from attent_jax.models.torch_layout import (
     per_channel,
     read_json,
     read_tensors,
+    refuse_oblong,
     take_modules,
 )
 
@@ -68,6 +69,9 @@ def read_huggingface(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
     arrays["cls"] = tensors.pop("embeddings.cls_token").ravel()
     arrays["positions"] = tensors.pop("embeddings.position_embeddings")[0]
     refuse_leftovers(folder, tensors)
+    refuse_oblong(folder, config.get("image_size", 224))
+    if f"block_{depth - 1}/mlp_out/bias" not in arrays:
+        raise ValueError(f"it has fewer than the {depth} blocks of its config.json")
 
     processor = _read_processor(folder)
     settings = {"gelu": _GELUS[activation], "norm_epsilon": config.get("layer_norm_eps", 1e-12)}

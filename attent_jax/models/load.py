@@ -101,6 +101,8 @@ def _read_file(path: Path) -> Checkpoint:
 
 def _pickle_refusal(path: Path) -> InputError:
     name = "model.safetensors" if path.name == "pytorch_model.bin" else f"{path.stem}.safetensors"
+    if path.with_name(name).exists():
+        return InputError(f"{path} is a pickle, which is never opened: give {path.with_name(name)}")
     script = (
         "import sys, torch, safetensors.torch as st; "
         'd = torch.load(sys.argv[1], map_location="cpu", weights_only=True); '

@@ -17,7 +17,13 @@ from attent_jax.models.checkpoint import (
     unsupported,
 )
 from attent_jax.models.positions import with_class_position
-from attent_jax.models.torch_layout import for_each_block, per_channel, read_tensors, take_modules
+from attent_jax.models.torch_layout import (
+    for_each_block,
+    per_channel,
+    read_tensors,
+    refuse_oblong,
+    take_modules,
+)
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +37,11 @@ _SIZES = {
     "huge": (1280, 16),
 }
 _PLAIN_ARCHITECTURE = rf"(?:vit|deit)_({'|'.join(_SIZES)})_patch\d+_(gap_)?\d+(_miil)?"
+# These are read below, show in the arrays, or matter only in training.
+_UNDERSTOOD_ARGUMENTS = (
+    "num_heads|global_pool|act_layer|img_size|patch_size|in_chans|num_classes|embed_dim|depth"
+    r"|mlp_ratio|qkv_bias|class_token|no_embed_class|fc_norm|dynamic_img_size|weight_init|\w*drop\w*"
+)
 _GELUS = {"gelu": "exact", "gelu_tanh": "tanh"}
 _TOP_LEVEL = {
     "patch_embed.proj": "embedding",
@@ -68,6 +79,9 @@ def read_timm(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
         raise InputError(f"{weights_file} is not a timm ViT: put the model's config.json beside it")
     refuse_parts(weights_file, tensors, _UNSUPPORTED)
     arguments, data = config.get("model_args", {}), config.get("pretrained_cfg", config)
+    if unknown := [name for name in arguments if not re.fullmatch(_UNDERSTOOD_ARGUMENTS, name)]:
+        raise unsupported(weights_file, f"the model argument {unknown[0]!r}")
+    refuse_oblong(weights_file, arguments.get("img_size", 224))
     heads = _count_heads(weights_file, config, tensors["pos_embed"].shape[-1])
     pooling = _pooling(weights_file, config, "cls_token" in tensors, "fc_norm.weight" in tensors)
     activation = arguments.get("act_layer") or "gelu"
@@ -132,6 +146,6 @@ def _pooling(path: Path, config: dict[str, Any], class_token: bool, norm_last: b
     pool = config.get("model_args", {}).get("global_pool") or config.get("global_pool") or usual
     if pool == "token" and class_token:
         return "token"
-    if pool != "avg" or config.get("model_args", {}).get("pool_include_prefix"):
-        raise unsupported(path, f"this kind of {pool!r} pooling")
+    if pool != "avg":
+        raise unsupported(path, f"{pool!r} pooling")
     return "mean_then_norm" if norm_last else "mean"

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from attent_jax.core.errors import reading
-from attent_jax.models.checkpoint import Arrays
+from attent_jax.models.checkpoint import Arrays, unsupported
 
 SHARD_INDEX = "model.safetensors.index.json"
 
@@ -59,6 +59,12 @@ def take_modules(tensors: Arrays, modules: Mapping[str, str], heads: int) -> Arr
             arrays[f"{ours}/kernel"] = weight.T
         arrays[f"{ours}/bias"] = bias
     return arrays
+
+
+def refuse_oblong(source: Path, image_size: int | list[int]) -> None:
+    """Its patches may happen to number a square, so the arrays would not tell."""
+    if np.ptp(image_size):
+        raise unsupported(source, f"the oblong input size {image_size}")
 
 
 def per_channel(values: Any) -> tuple[float, ...]:
