@@ -36,7 +36,7 @@ JOBS = {
     "torch-tent-fused": ("tent", "torch --method tent --attention sdpa"),
     "source": ("source", "attent adapt --method source"),
     "torch-source-fused": ("source", "torch --method source --attention sdpa"),
-    "collect": ("source", "attent collect"),
+    "collect": ("source", "attent collect --for attent"),
 }
 
 

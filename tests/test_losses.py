@@ -10,11 +10,11 @@ import scipy.stats
 from jax.test_util import check_grads
 
 from attent_jax.core.contracts import Outputs
+from attent_jax.core.quantities import entropy_of
 from attent_jax.core.rows import Rows
 from attent_jax.losses.attent import attent
 from attent_jax.losses.tent import tent
-from attent_jax.models.sown import row_entropy
-from attent_jax.stats.moments import Moments, merge
+from attent_jax.stats.merging import Entry, merge_moments
 
 RNG = np.random.default_rng(0)
 ENTROPY = RNG.beta(2, 5, (12, 2, 3, 7)).astype(np.float32) * math.log(7)
@@ -85,7 +85,7 @@ def test_a_perfect_match_has_a_zero_gradient():
 def test_certainty_has_finite_gradients():
     chex.assert_tree_all_finite(jax.grad(lambda x: evaluate(tent(), logits=x))(1e4 * LOGITS))
     chex.assert_tree_all_finite(
-        jax.grad(lambda x: row_entropy(jax.nn.softmax(x)).sum())(1e4 * LOGITS)
+        jax.grad(lambda x: entropy_of(jax.nn.softmax(x)).sum())(1e4 * LOGITS)
     )
 
 
@@ -94,10 +94,10 @@ def test_merged_moments_are_those_of_the_whole(seed):
     rng = np.random.default_rng(seed)
     values = 100 + rng.gamma(2, size=(60, 4))
     parts = np.split(values, [1, *sorted(rng.choice(range(2, 60), 5, replace=False))])
-    merged = Moments(1, np.concatenate([parts[0], np.zeros((4, 4))]))
+    merged = Entry(1, np.concatenate([parts[0], np.zeros((4, 4))]))
     for part in parts[1:]:
         centred = part - part.mean(0)
         own = np.stack([part.mean(0), *((centred**k).mean(0) for k in range(2, 6))])
-        merged = merge(merged, Moments(len(part), own))
+        merged = merge_moments(merged, Entry(len(part), own))
     assert merged.images == 60
     np.testing.assert_allclose(merged.values, scipy_moments(values), rtol=1e-9)

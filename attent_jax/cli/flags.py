@@ -3,6 +3,7 @@
 import argparse
 import difflib
 from dataclasses import MISSING, Field, fields, is_dataclass
+from types import NoneType
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from attent_jax.core.errors import InputError
@@ -25,11 +26,13 @@ def add_flags(parser: Any, settings: Any) -> None:
         elif field.metadata.get("positional"):
             parser.add_argument(field.name, **_options(field))
         else:
-            parser.add_argument(_flag(field), required=field.default is MISSING, **_options(field))
+            parser.add_argument(
+                _flag(field), dest=field.name, required=field.default is MISSING, **_options(field)
+            )
 
 
 def _flag(field: Field) -> str:
-    return "--" + field.name.replace("_", "-")
+    return "--" + field.name.rstrip("_").replace("_", "-")
 
 
 def _options(field: Field) -> dict[str, Any]:
@@ -42,9 +45,10 @@ def _options(field: Field) -> dict[str, Any]:
         }
     if field.default not in (MISSING, None, ""):
         options["help"] += f" (default: {field.default})"
-    if get_origin(field.type) is Literal:
-        return options | {"choices": get_args(field.type)}
-    value_type = (get_args(field.type) or [field.type])[0]  # of `int | None`, int
+    is_optional = NoneType in get_args(field.type)
+    value_type = get_args(field.type)[0] if is_optional else field.type
+    if get_origin(value_type) is Literal:
+        return options | {"choices": get_args(value_type)}
     return options | {"type": value_type, "metavar": field.metadata["metavar"]}
 
 

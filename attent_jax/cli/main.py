@@ -20,12 +20,14 @@ from attent_jax.experiments.collect import Collect, collect
 from attent_jax.experiments.corrupt import Corrupt, corrupt
 from attent_jax.experiments.demo import Demo, demo
 from attent_jax.experiments.inspect import Inspect, inspect
+from attent_jax.experiments.methods import Methods, methods
 from attent_jax.experiments.prepare import Prepare, prepare
 
 COMMANDS: dict[str, tuple[Any, Callable[[Any], None]]] = {
     "demo": (Demo, demo),
     "adapt": (Adapt, adapt),
     "collect": (Collect, collect),
+    "methods": (Methods, methods),
     "inspect": (Inspect, inspect),
     "prepare": (Prepare, prepare),
     "corrupt": (Corrupt, corrupt),

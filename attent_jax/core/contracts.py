@@ -54,6 +54,7 @@ class Loss(NamedTuple):
     evaluate: Callable[[Outputs, SourceStatistics, Rows], Float[Array, ""]]
     needs: frozenset[str] = frozenset()  # names of source statistics
     reads_entropy: bool = False
+    weight: float = 1.0  # in a sum
 
 
 class StepInfo(NamedTuple):

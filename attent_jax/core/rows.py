@@ -5,7 +5,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 Tree = TypeVar("Tree")
 
@@ -24,9 +24,14 @@ class Rows(struct.PyTreeNode):
         return self.sum(jnp.ones(self.mask.shape))
 
     def sum(self, values: Float[Array, "batch *shape"]) -> Float[Array, "*shape"]:
-        mask = jnp.expand_dims(self.mask, range(1, values.ndim))
-        total = jnp.where(mask, values, 0).sum(axis=0)
-        return total if self.axis_name is None else jax.lax.psum(total, self.axis_name)
+        return self._over_devices(self._zero_padding(values).sum(axis=0))
+
+    def sum_outer(
+        self, left: Float[Array, "batch m"], right: Float[Array, "batch n"]
+    ) -> Float[Array, "m n"]:
+        """The sum of each row's outer product."""
+        left, right = self._zero_padding(left), self._zero_padding(right)
+        return self._over_devices(jnp.dot(left.T, right, precision="highest"))
 
     def mean(self, values: Float[Array, "batch *shape"]) -> Float[Array, "*shape"]:
         return self.sum(values) / jnp.maximum(self.count(), 1)
@@ -39,9 +44,28 @@ class Rows(struct.PyTreeNode):
         central = [self.mean((values - mean) ** k) for k in range(2, order + 1)]
         return jnp.stack([mean, *central])
 
+    def covariance(self, values: Float[Array, "batch width"]) -> Float[Array, "width width"]:
+        """Divided by n."""
+        centred = values - self.mean(values)
+        return self.sum_outer(centred, centred) / jnp.maximum(self.count(), 1)
+
+    def gather(self, values: Shaped[Array, "batch *shape"]) -> Shaped[Array, "global *shape"]:
+        """The rows of all devices, in the stream's order and with their padding."""
+        return (
+            values
+            if self.axis_name is None
+            else jax.lax.all_gather(values, self.axis_name, tiled=True)
+        )
+
     def whole_gradient(self, gradient: Tree) -> Tree:
         """The gradient of a loss of the global batch, from what `jax.grad` gave this device.
 
         Every device differentiates its own copy of that loss, so a sum would count it many times.
         """
         return gradient if self.axis_name is None else jax.lax.pmean(gradient, self.axis_name)
+
+    def _zero_padding(self, values: Array) -> Array:
+        return jnp.where(jnp.expand_dims(self.mask, range(1, values.ndim)), values, 0)
+
+    def _over_devices(self, total: Array) -> Array:
+        return total if self.axis_name is None else jax.lax.psum(total, self.axis_name)

@@ -74,12 +74,17 @@ class CorruptionSettings:
 class MethodSettings:
     """Method (what is not given takes the method's published value)"""
 
-    method: str = setting("attent+tent", "source, attent, tent or attent+tent", "NAME")
+    method: str = setting("attent+tent", "`attent methods` lists them; losses add", "NAME")
     lr: float | None = setting(None, "learning rate", "RATE")
     momentum: float | None = setting(None, "SGD's momentum", "M")
     clip_norm: float | None = setting(None, "the gradient's largest norm; 0 for no limit", "NORM")
     moments: int | None = setting(None, "K, the highest moment that Attent matches", "K")
     attent_weight: float | None = setting(None, "lambda, the weight of Attent's loss", "LAMBDA")
+    tfa_mean_weight: float | None = setting(None, "TFA's beta 1", "BETA")
+    tfa_covariance_weight: float | None = setting(None, "TFA's beta 2", "BETA")
+    params: Literal["ln", "cls", "all"] | None = setting(
+        None, "the LayerNorms, the class token or all"
+    )
 
     def __post_init__(self) -> None:
         check_range("--lr", self.lr, 0)
@@ -87,6 +92,8 @@ class MethodSettings:
         check_range("--clip-norm", self.clip_norm, 0)
         check_range("--moments", self.moments, 1, HIGHEST_MOMENT)
         check_range("--attent-weight", self.attent_weight, 0)
+        check_range("--tfa-mean-weight", self.tfa_mean_weight, 0)
+        check_range("--tfa-covariance-weight", self.tfa_covariance_weight, 0)
 
 
 @dataclass(frozen=True)

@@ -44,9 +44,9 @@ from attent_jax.experiments.run_folder import (
 from attent_jax.experiments.running import Plan, Tally, plan_run, run_plan
 from attent_jax.experiments.scoring import Scorer
 from attent_jax.experiments.source_statistics import (
-    check_statistics,
-    shipped_statistics,
-    warn_of_other_preprocessing,
+    choose_statistics,
+    needed_arrays,
+    warn_of_weak_statistics,
 )
 from attent_jax.methods.catalogue import MethodChoice, choose_method
 from attent_jax.models.load import with_classes
@@ -106,25 +106,20 @@ def _run(
 ) -> dict[str, Any]:
     checkpoint = open_model(settings.model)
     require_head(checkpoint, settings.model.model)
-    if statistics is not None:
-        check_statistics(statistics, str(settings.stats), checkpoint, choice.needs)
-    elif choice.needs:
-        statistics = shipped_statistics(checkpoint)
     segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
     scorer = Scorer(segments, checkpoint)
+    subset = segments[0].dataset.class_subset
+    statistics = choose_statistics(statistics, settings.stats, checkpoint, choice)
+    arrays = needed_arrays(statistics, choice.needs, subset)
     preprocessing = check_preprocessing(segments[0])
     if statistics is not None and choice.needs:
-        warn_of_other_preprocessing(statistics, preprocessing)
-    if subset := segments[0].dataset.class_subset:
+        warn_of_weak_statistics(statistics, choice.needs, preprocessing)
+    if subset:
         checkpoint = with_classes(checkpoint, subset)
 
-    plan, tally = (
-        plan_run(checkpoint.config, segments, settings.compute, settings.execution),
-        Tally(),
-    )
-    method = choice.build(plan.model)
-    arrays: dict[str, Any] = {} if statistics is None else statistics.arrays()
-    frozen = Frozen(checkpoint.weights, {name: arrays[name] for name in choice.needs})
+    all_weights = choice.settings.params == "all"
+    plan = plan_run(checkpoint.config, segments, settings.compute, settings.execution, all_weights)
+    method, frozen, tally = choice.build(plan.model), Frozen(checkpoint.weights, arrays), Tally()
     with (
         csv_table(folder / "predictions.csv", Prediction._fields) as append_predictions,
         csv_table(folder / "steps.csv", StepRow._fields) as append_steps,
@@ -156,7 +151,7 @@ def _run(
         "statistics": statistics and {"images": statistics.images, "note": statistics.note},
         "fingerprints": {
             "weights": checkpoint.fingerprint,
-            "statistics": statistics and fingerprint(arrays),
+            "statistics": statistics and fingerprint(statistics.arrays()),
             "data": [segment.dataset.fingerprint for segment in segments],
         },
         **_describe_execution(settings, plan, tally),

@@ -28,7 +28,7 @@ from attent_jax.data.dataset import NO_LABEL, Dataset, Record
 from attent_jax.experiments.attention_figure import Panel, save_attention_figure
 from attent_jax.experiments.inputs import OpenedData, open_images
 from attent_jax.experiments.running import Tally, plan_run, run_plan
-from attent_jax.experiments.source_statistics import shipped_statistics
+from attent_jax.experiments.source_statistics import needed_arrays, shipped_statistics
 from attent_jax.methods.catalogue import choose_method
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import load_checkpoint
@@ -108,9 +108,9 @@ def _bundled_views() -> Dataset:
 
 def _adapt(checkpoint: Checkpoint, stream: Segment) -> Weights:
     plan = plan_run(checkpoint.config, [stream], ComputeSettings(_BATCH_SIZE), ExecutionSettings())
-    method = choose_method(_METHOD).build(plan.model)
-    statistics: dict = shipped_statistics(checkpoint).arrays()
-    frozen = Frozen(checkpoint.weights, statistics)
+    choice = choose_method(_METHOD)
+    method = choice.build(plan.model)
+    frozen = Frozen(checkpoint.weights, needed_arrays(shipped_statistics(checkpoint), choice.needs))
     *_, last = run_plan(
         "adapting", plan, method.init, method.step, frozen, Tally(), skip_unreadable=True
     )

@@ -134,7 +134,7 @@ def _of_statistics(path: Path) -> Lines:
     identity = statistics.identity
     yield "statistics", f"of {statistics.model} at {identity.image_size} pixels"
     for name, entry in statistics.entries.items():
-        yield "entry", f"{name}, {len(entry.values)} moments of {entry.images} images"
+        yield "entry", f"{name}, of shape {entry.values.shape}, from {entry.images} images"
     if statistics.note:
         yield "note", statistics.note
     yield "normalisation", f"mean {identity.pixel_mean}, deviation {identity.pixel_std}"

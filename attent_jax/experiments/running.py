@@ -34,6 +34,7 @@ def plan_run(
     segments: Sequence[Segment],
     compute: ComputeSettings,
     execution: ExecutionSettings,
+    all_weights: bool = False,
 ) -> Plan:
     devices = jax.devices()
     # A stream that is shorter than one batch need not pay for the padding.
@@ -44,6 +45,7 @@ def plan_run(
         devices[0].platform,
         memory_bytes(devices[0]),
         execution.memory,
+        all_weights,
     )
     return Plan(
         segments, devices, batch_size, slicing, fast_model(config, slicing, compute.precision)

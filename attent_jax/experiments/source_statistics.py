@@ -1,44 +1,94 @@
-"""Choosing the statistics for a run, and refusing those of another model."""
+"""Choosing the statistics for a run: refusing those of another model, and doubting weak ones."""
 
 import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from attent_jax.core.errors import InputError
 from attent_jax.experiments.inputs import identity_of
+from attent_jax.methods.catalogue import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.statistics import SHIPPED, Statistics, load_statistics
 
 log = logging.getLogger(__name__)
+
+# Under this many images for each class, or for each feature, a statistic is mostly sampling noise.
+_ENOUGH_IMAGES = 10
 
 
 def shipped_statistics(checkpoint: Checkpoint) -> Statistics:
     statistics = load_statistics(SHIPPED)
     if statistics.identity.mismatch(identity_of(checkpoint)):
         raise InputError(
-            f"Attent needs source statistics, and the shipped ones fit only {statistics.model} as "
-            "published: run `attent collect` with this model and give --stats, or use --method tent"
+            "this method needs source statistics, and the shipped ones fit only "
+            f"{statistics.model} as published: run `attent collect` with this model and give "
+            "--stats, or use --method tent"
         )
     return statistics
 
 
-def check_statistics(
-    statistics: Statistics, path: str, checkpoint: Checkpoint, needs: frozenset[str]
-) -> None:
+def choose_statistics(
+    given: Statistics | None, path: str | None, checkpoint: Checkpoint, choice: MethodChoice
+) -> Statistics | None:
+    if given is None and not choice.needs:
+        return None
+    statistics = given or shipped_statistics(checkpoint)
+    which = "the shipped statistics" if given is None else f"--stats {path}"
     if mismatch := statistics.identity.mismatch(identity_of(checkpoint)):
         raise InputError(
-            f"--stats {path} were measured with {mismatch}: run `attent collect` with this model"
+            f"{which} were measured with {mismatch}: run `attent collect` with this model"
         )
-    if missing := needs - set(statistics.entries):
-        raise InputError(f"--stats {path} have no {min(missing)}: run `attent collect` again")
+    if missing := sorted(choice.needs - set(statistics.entries)):
+        method = choice.settings.method
+        data = " on labelled images" if "class_means" in missing else ""
+        raise InputError(
+            f"{which} have no {' or '.join(missing)}, which {method} needs: run "
+            f"`attent collect --for {method}`{data}"
+        )
+    return statistics
 
 
-def warn_of_other_preprocessing(statistics: Statistics, preprocessing: str) -> None:
-    # Images that need none were prepared elsewhere, and how is not known.
-    if (
-        "none" not in (preprocessing, statistics.preprocessing)
-        and preprocessing != statistics.preprocessing
+def needed_arrays(
+    statistics: Statistics | None, needs: frozenset[str], class_subset: Sequence[int] | None = None
+) -> dict[str, Any]:
+    stored = {} if statistics is None else statistics.arrays()
+    arrays = {name: stored[name] for name in needs}
+    if class_subset and "prediction_entropy" in arrays:
+        raise InputError(
+            "the source's prediction entropy is over all classes, and this data set allows only "
+            f"{len(class_subset)}: choose another --method"
+        )
+    if class_subset and "class_means" in arrays:
+        arrays["class_means"] = arrays["class_means"][list(class_subset)]
+    return arrays
+
+
+def warn_of_weak_statistics(
+    statistics: Statistics, needs: frozenset[str], preprocessing: str
+) -> None:
+    # Images that need no preprocessing were prepared elsewhere, and how is not known.
+    if preprocessing != statistics.preprocessing and "none" not in (
+        preprocessing,
+        statistics.preprocessing,
     ):
         log.warning(
             "the statistics were measured after %s, and this run uses %s",
             statistics.preprocessing,
             preprocessing,
         )
+    more = "which is too few; run `attent collect` on more"
+    if "class_means" in needs:
+        typical = np.median(statistics.entries["class_means"].values[:, 0])
+        if typical < _ENOUGH_IMAGES:
+            log.warning("the class means come from about %g image(s) a class, %s", typical, more)
+    if "feature_covariance" in needs:
+        images, values = statistics.entries["feature_covariance"]
+        if images < _ENOUGH_IMAGES * values.shape[1]:
+            log.warning(
+                "the covariance of %d features comes from %d images, %s",
+                values.shape[1],
+                images,
+                more,
+            )

@@ -1,7 +1,7 @@
 """Online gradient descent on a weighted sum of losses (Algorithm 1 of the Attent paper)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -10,7 +10,6 @@ import optax
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Batch, Frozen, Images, Loss, Method, Model, StepInfo, Weights
-from attent_jax.models.parameters import layer_norms
 
 
 class DescentState(NamedTuple):
@@ -27,14 +26,15 @@ def clipped_sgd(lr: float, momentum: float, clip_norm: float) -> optax.GradientT
 
 def descent(
     model: Model,
-    weighted_losses: Sequence[tuple[float, Loss]],
+    losses: Sequence[Loss],
+    select: Callable[[Weights], Weights],
     *,
     lr: float,
     momentum: float,
     clip_norm: float,
 ) -> Method:
-    """Predicts each batch, then takes one step on the LayerNorms. `clip_norm` 0 never clips."""
-    loss_weights, losses = zip(*weighted_losses, strict=True)
+    """Predicts each batch, then moves the selected weights. A `clip_norm` of 0 never clips."""
+    loss_weights = [loss.weight for loss in losses]
     reads_entropy = any(loss.reads_entropy for loss in losses)
     optimizer = optax.apply_if_finite(
         optax.inject_hyperparams(clipped_sgd)(
@@ -45,7 +45,7 @@ def descent(
 
     def init(frozen: Frozen) -> DescentState:
         # Only this subtree is differentiated, which also spares the other weights' gradients.
-        params = layer_norms(frozen.weights)
+        params = select(frozen.weights)
         return DescentState(params, optimizer.init(params), jnp.array(loss_weights, jnp.float32))
 
     def step(frozen: Frozen, state: DescentState, batch: Batch) -> tuple[DescentState, StepInfo]:

@@ -32,11 +32,18 @@ class Slicing(NamedTuple):
 
 
 def choose_slicing(
-    config: ViTConfig, images_a_device: int, platform: str, device_bytes: int, memory: Memory
+    config: ViTConfig,
+    images_a_device: int,
+    platform: str,
+    device_bytes: int,
+    memory: Memory,
+    all_weights: bool = False,
 ) -> Slicing:
     """Keeps all activations if they fit. A CPU takes small slices, an accelerator large ones."""
     # A block keeps two LayerNorm outputs, the query, key and value, and GELU's 16-bit slope.
     kept_bytes = config.depth * config.tokens * (4 * 5 * config.width + 2 * config.mlp_width)
+    if all_weights:  # a kernel's gradient needs its input as well
+        kept_bytes += config.depth * config.tokens * 4 * (3 * config.width + config.mlp_width)
     room = int(_ACTIVATION_SHARE * device_bytes / kept_bytes)
     recompute = memory == "low" or images_a_device > room
     if platform == "cpu":

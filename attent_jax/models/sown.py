@@ -6,6 +6,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, Model, Outputs, Weights
+from attent_jax.core.quantities import entropy_of
 
 
 def apply_sowing(
@@ -24,14 +25,9 @@ def apply_sowing(
     return Outputs(logits, features), jnp.stack(layers, axis=1)
 
 
-def row_entropy(attention: Float[Array, "*rows keys"]) -> Float[Array, "*rows"]:
-    """Eq. 5. A weight that has underflowed to zero adds nothing, to the value or the gradient."""
-    return -jnp.sum(attention * jnp.log(jnp.where(attention > 0, attention, 1)), axis=-1)
-
-
 def sown_model(module: nn.Module) -> Model:
     def model(weights: Weights, images: Images, *, entropy: bool = False) -> Outputs:
         outputs, attention = apply_sowing(module, weights, images)
-        return outputs._replace(attention_entropy=row_entropy(attention)) if entropy else outputs
+        return outputs._replace(attention_entropy=entropy_of(attention)) if entropy else outputs
 
     return model

@@ -1,18 +1,87 @@
-"""Measuring the source statistics of a batch, on the devices."""
+"""The source statistics that exist, and how each is measured on one batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
-from attent_jax.core.contracts import Batch, Frozen, Model, StepInfo
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from attent_jax.core.contracts import Batch, Frozen, Model, Outputs, StepInfo
+from attent_jax.core.quantities import prediction_entropy, squash
+from attent_jax.core.rows import Rows
 from attent_jax.core.settings import HIGHEST_MOMENT
+from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances, merge_moments
 
 
-def measuring_step(model: Model) -> Callable[[Frozen, None, Batch], tuple[None, StepInfo]]:
-    """A step that learns nothing. Its metrics are the batch's moments, by statistic."""
+class Labels(NamedTuple):
+    indices: Sequence[int]
+    classes: int
+
+
+class Statistic(NamedTuple):
+    on_devices: Callable[[Outputs, Rows], Array]
+    merge: Callable[[Entry, Entry], Entry]
+    # Finishes what the devices returned, where that takes labels.
+    on_host: Callable[[np.ndarray, Labels], np.ndarray] = lambda values, labels: values
+
+
+def _moments_of(quantity: Callable[[Outputs], Array | None]) -> Statistic:
+    def on_devices(outputs: Outputs, rows: Rows) -> Array:
+        values = quantity(outputs)
+        assert values is not None
+        return rows.moments(values, HIGHEST_MOMENT)
+
+    return Statistic(on_devices, merge_moments)
+
+
+def _mean_and_covariance(outputs: Outputs, rows: Rows) -> Float[Array, "1+width width"]:
+    return jnp.vstack([rows.mean(outputs.features), rows.covariance(outputs.features)])
+
+
+def _counts_and_means(
+    features: Float[np.ndarray, "padded width"], labels: Labels
+) -> Float[np.ndarray, "classes 1+width"]:
+    table = np.zeros((labels.classes, 1 + features.shape[1]))
+    np.add.at(table, np.array(labels.indices), np.insert(features[: len(labels.indices)], 0, 1, 1))
+    table[:, 1:] /= np.maximum(table[:, :1], 1)
+    return table
+
+
+STATISTICS = {
+    "attention_entropy": _moments_of(lambda outputs: outputs.attention_entropy),
+    "prediction_entropy": _moments_of(lambda outputs: prediction_entropy(outputs.logits)),
+    "features": _moments_of(lambda outputs: outputs.features),
+    "squashed_features": _moments_of(lambda outputs: squash(outputs.features)),
+    "feature_covariance": Statistic(_mean_and_covariance, merge_covariances),
+    "class_means": Statistic(
+        lambda outputs, rows: rows.gather(squash(outputs.features)),
+        merge_class_means,
+        _counts_and_means,
+    ),
+}
+
+
+def measuring_step(
+    model: Model, names: Collection[str]
+) -> Callable[[Frozen, None, Batch], tuple[None, StepInfo]]:
+    """A step that learns nothing. Its metrics are the devices' part of each named statistic."""
 
     def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
-        outputs = model(frozen.weights, batch.images, entropy=True)
-        assert outputs.attention_entropy is not None
-        moments = batch.rows.moments(outputs.attention_entropy, HIGHEST_MOMENT)
-        return state, StepInfo(outputs.logits, {"attention_entropy": moments})
+        outputs = model(frozen.weights, batch.images, entropy="attention_entropy" in names)
+        metrics = {name: STATISTICS[name].on_devices(outputs, batch.rows) for name in sorted(names)}
+        return state, StepInfo(outputs.logits, metrics)
 
     return step
+
+
+def add_batch(
+    entries: dict[str, Entry], metrics: dict[str, np.ndarray], images: int, labels: Labels
+) -> dict[str, Entry]:
+    """The statistics so far, with one more step's. `labels` may be empty if none needs them."""
+    merged = {}
+    for name, values in metrics.items():
+        _, merge, on_host = STATISTICS[name]
+        batch = Entry(images, on_host(values, labels).astype(np.float64))
+        merged[name] = merge(entries[name], batch) if name in entries else batch
+    return merged

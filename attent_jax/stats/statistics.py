@@ -13,7 +13,7 @@ from attent_jax.core.storage import (
     save_arrays,
     write_json,
 )
-from attent_jax.stats.moments import Moments
+from attent_jax.stats.merging import Entry
 
 FORMAT_VERSION = 1
 MANIFEST = "statistics.json"
@@ -44,7 +44,7 @@ class Identity:
 
 @dataclass(frozen=True)
 class Statistics:
-    entries: dict[str, Moments]
+    entries: dict[str, Entry]
     identity: Identity
     model: str  # as it was named to `collect`
     preprocessing: str
@@ -90,7 +90,7 @@ def load_statistics(folder: Path) -> Statistics:
             tuple(map(float, stored["pixel_mean"])),
             tuple(map(float, stored["pixel_std"])),
         )
-        entries = {name: Moments(int(manifest["images"][name]), arrays[name]) for name in arrays}
+        entries = {name: Entry(int(manifest["images"][name]), arrays[name]) for name in arrays}
         return Statistics(
             entries, identity, manifest["model"], manifest["preprocessing"], manifest["note"]
         )

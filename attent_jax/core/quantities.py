@@ -1,0 +1,22 @@
+"""Quantities of one image that both a loss and its source statistic are made of."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def prediction_entropy(logits: Float[Array, "*batch classes"]) -> Float[Array, "*batch"]:
+    """−Σ p log p, from logits so that p = 0 has a finite gradient."""
+    log_p = jax.nn.log_softmax(logits)
+    return -jnp.sum(jnp.exp(log_p) * log_p, axis=-1)
+
+
+def squash(features: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    """CFA's bounded features: tanh of a LayerNorm that has no scale or bias."""
+    centred = features - features.mean(axis=-1, keepdims=True)
+    return jnp.tanh(centred / jnp.sqrt(features.var(axis=-1, keepdims=True) + 1e-5))
+
+
+def entropy_of(p: Float[Array, "*batch outcomes"]) -> Float[Array, "*batch"]:
+    """−Σ p log p. A p that has underflowed to zero adds nothing, to the value or the gradient."""
+    return -jnp.sum(p * jnp.log(jnp.where(p > 0, p, 1)), axis=-1)

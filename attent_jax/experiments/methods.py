@@ -1,0 +1,20 @@
+"""`attent methods`: the list of methods."""
+
+from dataclasses import dataclass
+
+from attent_jax.methods.catalogue import LOSSES, STANDALONE
+
+
+@dataclass(frozen=True)
+class Methods:
+    """List the methods, each with its paper."""
+
+
+def methods(settings: Methods) -> None:
+    for title, table in (
+        ("Losses, which add, as in attent+tent:", LOSSES),
+        ("Others:", STANDALONE),
+    ):
+        print(title)
+        for name, listed in table.items():
+            print(f"  {name:18} {listed.summary}" + (f" ({listed.paper})" if listed.paper else ""))

@@ -1,0 +1,70 @@
+"""T3A (Iwasawa and Matsuo 2021): class prototypes from the most certain features. No gradient."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo
+from attent_jax.core.quantities import prediction_entropy
+
+
+class Supports(NamedTuple):
+    directions: Float[Array, "classes slots width"]  # unit vectors; zero in an empty slot
+    entropies: Float[Array, "classes slots"]  # infinite in an empty slot
+
+
+def _unit(vectors: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def _admit(
+    supports: Supports,
+    features: Float[Array, "count width"],
+    logits: Float[Array, "count classes"],
+    valid: Bool[Array, "count"],
+) -> Supports:
+    """Each feature takes the place of its class's least certain support, if it is more certain."""
+
+    def admit_one(supports: Supports, candidate: tuple[Array, ...]) -> tuple[Supports, None]:
+        label, *newcomer = candidate
+        slot = (label, supports.entropies[label].argmax())
+        better = newcomer[1] < supports.entropies[slot]
+        kept = (
+            old.at[slot].set(jnp.where(better, new, old[slot]))
+            for old, new in zip(supports, newcomer, strict=True)
+        )
+        return Supports(*kept), None
+
+    entropies = jnp.where(valid, prediction_entropy(logits), jnp.inf)
+    return jax.lax.scan(admit_one, supports, (logits.argmax(-1), _unit(features), entropies))[0]
+
+
+def _classify(supports: Supports, features: Float[Array, "batch width"]) -> Array:
+    return jnp.dot(features, _unit(supports.directions.sum(axis=1)).T, precision="highest")
+
+
+def t3a(model: Model, slots: int = 100) -> Method:
+    """A batch joins the supports, labelled by the source classifier, before it is predicted."""
+
+    def init(frozen: Frozen) -> Supports:
+        kernel, bias = frozen.weights["head/kernel"], frozen.weights["head/bias"]
+        width, classes = kernel.shape
+        empty = Supports(jnp.zeros((classes, slots, width)), jnp.full((classes, slots), jnp.inf))
+        own_logits = jnp.dot(kernel.T, kernel, precision="highest") + bias
+        return _admit(empty, kernel.T, own_logits, jnp.ones(classes, bool))
+
+    def step(frozen: Frozen, supports: Supports, batch: Batch) -> tuple[Supports, StepInfo]:
+        outputs, rows = model(frozen.weights, batch.images), batch.rows
+        supports = _admit(
+            supports, *map(rows.gather, (outputs.features, outputs.logits, rows.mask))
+        )
+        return supports, StepInfo(_classify(supports, outputs.features), metrics={})
+
+    def predict(
+        frozen: Frozen, supports: Supports, images: Images
+    ) -> Float[Array, "batch classes"]:
+        return _classify(supports, model(frozen.weights, images).features)
+
+    return Method(init, step, predict, adapted_weights=lambda supports: {})
