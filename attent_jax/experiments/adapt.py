@@ -106,10 +106,10 @@ def _run(
 ) -> dict[str, Any]:
     checkpoint = open_model(settings.model)
     require_head(checkpoint, settings.model.model)
+    statistics = choose_statistics(statistics, settings.stats, checkpoint, choice)
     segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
     scorer = Scorer(segments, checkpoint)
     subset = segments[0].dataset.class_subset
-    statistics = choose_statistics(statistics, settings.stats, checkpoint, choice)
     arrays = needed_arrays(statistics, choice.needs, subset)
     preprocessing = check_preprocessing(segments[0])
     if statistics is not None and choice.needs:

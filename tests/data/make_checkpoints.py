@@ -29,7 +29,8 @@ def pixels(images, mean=MEAN, std=STD):
 
 
 def entropies(output):
-    return torch.stack([torch.special.entr(a).sum(-1) for a in output.attentions], 1)
+    # Some real weights underflow to zero, where the gradient of p log p is not finite.
+    return torch.stack([-(a * (a + 1e-30).log()).sum(-1) for a in output.attentions], 1)
 
 
 def moments(values):
