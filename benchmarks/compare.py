@@ -30,6 +30,8 @@ HERE = Path(__file__).parent
 JOBS = {
     "attent+tent": ("attent+tent", "attent adapt --method attent+tent"),
     "torch-eager": ("attent+tent", "torch --method attent+tent --attention eager"),
+    "attent+tent-tuned": ("attent+tent", "attent adapt --method attent+tent"),
+    "torch-eager-tuned": ("attent+tent", "torch --method attent+tent --attention eager"),
     "attent+tent-low": ("attent+tent", "attent adapt --method attent+tent --memory low"),
     "torch-compiled": ("attent+tent", "torch --method attent+tent --attention eager --compile"),
     "tent": ("tent", "attent adapt --method tent"),
@@ -38,6 +40,8 @@ JOBS = {
     "torch-source-fused": ("source", "torch --method source --attention sdpa"),
     "collect": ("source", "attent collect --for attent"),
 }
+# The environment of the "-tuned" jobs: huge pages for both, and for JAX a device for each core.
+TUNING = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "JAX_NUM_CPU_DEVICES": str(os.cpu_count())}
 
 
 def gflop_an_image(method: str) -> float:
@@ -67,7 +71,8 @@ def run_job(name: str, work: Path, torch_python: str) -> dict:
         command += ["--data", work / "photos", "--no-shuffle", "--exif", "ignore"]
     with tempfile.TemporaryDirectory() as cache:  # so that every start is a first one
         caches = {"JAX_COMPILATION_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-        record = measure([*command, "--out", out], os.environ | caches)._asdict()
+        environment = os.environ | caches | (TUNING if name.endswith("-tuned") else {})
+        record = measure([*command, "--out", out], environment)._asdict()
     if (out / "predictions.csv").exists():
         with (out / "predictions.csv").open(newline="") as file:
             record["predictions"] = [int(row["prediction"]) for row in csv.DictReader(file)]
