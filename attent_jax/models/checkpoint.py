@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
@@ -15,6 +17,8 @@ from attent_jax.core.storage import fingerprint
 from attent_jax.models.config import ViTConfig, weight_shapes
 
 Arrays = dict[str, np.ndarray]
+
+_COPYING_THREADS = 2  # transposing the weights is a large part of a start
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,7 @@ def assemble(
     if names is not None and len(names) != config.classes:
         raise damaged(f"it names {len(names)} classes and predicts {config.classes}")
 
-    weights = {}
-    for name, shape in weight_shapes(config).items():
+    def checked(name: str, shape: tuple[int, ...]) -> Array:
         stored = arrays[name]
         if stored.shape != shape:
             raise damaged(f"{name} has shape {stored.shape} where {shape} belongs")
@@ -100,5 +103,9 @@ def assemble(
         values = np.ascontiguousarray(stored, dtype=np.float32)
         if not np.isfinite(values).all():
             raise damaged(f"{name} holds NaN or infinity")
-        weights[name] = jnp.asarray(values)
+        return jnp.asarray(values)
+
+    shapes = weight_shapes(config)
+    with ThreadPoolExecutor(_COPYING_THREADS) as pool:
+        weights = dict(zip(shapes, pool.map(checked, shapes, shapes.values()), strict=True))
     return Checkpoint(format, config, weights, fingerprint(weights), **details)

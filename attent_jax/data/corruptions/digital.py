@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
-from scipy.ndimage import map_coordinates
 
 from attent_jax.data.corruptions.filters import Pixels, nearest_bytes, smooth
 
@@ -39,6 +38,8 @@ def elastic_transform(
     x: Pixels, rng: Generator, unit: float, reach: float, sigma: float, jitter: float
 ) -> Pixels:
     """A random affine map, then a smooth random displacement. Lengths are in `unit` pixels."""
+    from scipy.ndimage import map_coordinates  # slow to import
+
     height, width = x.shape[:2]
     arm = max(min(height, width) // 3, 1)
     corners = np.array([width // 2, height // 2]) + arm * np.array([[1, 1], [1, -1], [-1, -1]])
