@@ -7,11 +7,13 @@ from itertools import count
 from pathlib import Path
 
 import chex
+import fsspec
 import jax
 import pytest
 
 from attent_jax.cli.main import main
 from tests import samples
+from tests.buckets import MockBuckets
 
 chex.set_n_cpu_devices(4)
 
@@ -20,6 +22,18 @@ _CACHE = tempfile.TemporaryDirectory()
 os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
 jax.config.update("jax_compilation_cache_dir", _CACHE.name)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+# No test can reach a real bucket.
+os.environ["EPATH_USE_TF"] = "false"
+for _protocol in ("gs", "gcs"):
+    fsspec.register_implementation(_protocol, MockBuckets, clobber=True)
+
+
+@pytest.fixture
+def bucket():
+    MockBuckets.objects.clear()
+    return "gs://mock"
 
 
 @pytest.fixture(autouse=True)

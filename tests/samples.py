@@ -10,7 +10,10 @@ from safetensors.numpy import load_file
 DATA = Path(__file__).parent / "data"
 CHECKPOINTS = DATA / "checkpoints"
 HF = CHECKPOINTS / "hf"
-EXPECTED = dict(np.load(CHECKPOINTS / "expected.npz"))
+EXPECTED = {
+    **np.load(CHECKPOINTS / "expected.npz"),
+    **np.load(CHECKPOINTS / "expected_training.npz"),
+}
 
 
 def photo(seed, height=80, width=96):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -142,7 +141,14 @@ def test_non_finite_steps_are_counted(attent, pets):
         (["--data", "~nobody9/photos"], "~nobody9"),
         (["--lr", "1e39"], "--lr 1e+39"),
         (["--data", ""], "empty"),
-        (["--out", "gs://bucket/run"], "gs://bucket/run"),
+        (["--out", "s3://bucket/run"], "s3://bucket/run"),
+        (["--out", "gs://nobodys/run"], "gs://nobodys"),
+        (["--checkpoint-every", "0"], "--checkpoint-every 0"),
+        (["--clean", "somewhere"], "--reconstruction"),
+        (["--coordinator", "127.0.0.1:1234"], "--num-processes"),
+        (["--coordinator", "here", "--num-processes", "2", "--process-id", "0"], "HOST:PORT"),
+        (["--coordinator", "127.0.0.1:1", "--num-processes", "2", "--process-id", "2"], "id 2"),
+        (["--distributed", "--process-id", "0"], "either"),
     ],
 )
 def test_bad_input_is_refused_before_the_model_loads(attent, pets, flags, named):
@@ -171,12 +177,6 @@ def test_two_commands_on_one_out_lose_nothing(tmp_path):
         "faster",
         "slower",
     ]
-
-
-def test_sigterm_leaves_nothing_behind(attent, pets, monkeypatch):
-    terminate = lambda *_: signal.raise_signal(signal.SIGTERM)  # noqa: E731
-    monkeypatch.setattr("attent_jax.experiments.adapt.save_params", terminate)
-    assert "interrupted" in attent.refuses_to_adapt(pets)
 
 
 def test_statistics_of_another_model_are_refused(attent, pets, stats, tmp_path):

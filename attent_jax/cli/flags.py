@@ -2,11 +2,12 @@
 
 import argparse
 import difflib
+from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields, is_dataclass
-from types import NoneType
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from attent_jax.core.errors import InputError
+from attent_jax.core.settings import flag_of, value_type
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,36 +28,36 @@ def add_flags(parser: Any, settings: Any) -> None:
             parser.add_argument(field.name, **_options(field))
         else:
             parser.add_argument(
-                _flag(field), dest=field.name, required=field.default is MISSING, **_options(field)
+                flag_of(field.name),
+                dest=field.name,
+                required=field.default is MISSING,
+                **_options(field),
             )
-
-
-def _flag(field: Field) -> str:
-    return "--" + field.name.rstrip("_").replace("_", "-")
 
 
 def _options(field: Field) -> dict[str, Any]:
     options = {"help": field.metadata["help"]}
     if field.default is not MISSING:
         options["default"] = field.default
-    if field.type is bool:
-        return options | {
-            "action": argparse.BooleanOptionalAction if field.default else "store_true"
-        }
+    kind = value_type(field)
+    if kind is bool:
+        only_on = field.default is False
+        return options | {"action": "store_true" if only_on else argparse.BooleanOptionalAction}
+    if get_origin(kind) is Sequence:
+        repeated = {"action": "extend", "nargs": "+", "default": []}
+        return options | repeated | {"metavar": field.metadata["metavar"]}
     if field.default not in (MISSING, None, ""):
         options["help"] += f" (default: {field.default})"
-    is_optional = NoneType in get_args(field.type)
-    value_type = get_args(field.type)[0] if is_optional else field.type
-    if get_origin(value_type) is Literal:
-        return options | {"choices": get_args(value_type)}
-    return options | {"type": value_type, "metavar": field.metadata["metavar"]}
+    if get_origin(kind) is Literal:
+        return options | {"choices": get_args(kind)}
+    return options | {"type": kind, "metavar": field.metadata["metavar"]}
 
 
 def _all_flags(settings: Any) -> list[str]:
     return [
         flag
         for field in fields(settings)
-        for flag in (_all_flags(field.type) if is_dataclass(field.type) else [_flag(field)])
+        for flag in (_all_flags(field.type) if is_dataclass(field.type) else [flag_of(field.name)])
     ]
 
 

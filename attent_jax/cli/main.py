@@ -7,26 +7,37 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 
 from attent_jax import __version__
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown, to_settings
-from attent_jax.core.errors import InputError
-from attent_jax.experiments.adapt import Adapt, adapt
+from attent_jax.core.errors import InputError, explain
+from attent_jax.core.paths import remove_local_copies
+from attent_jax.core.settings import HostSettings
+from attent_jax.engine.hosts import joined
+from attent_jax.experiments.adapt import adapt
 from attent_jax.experiments.collect import Collect, collect
 from attent_jax.experiments.corrupt import Corrupt, corrupt
 from attent_jax.experiments.demo import Demo, demo
+from attent_jax.experiments.finetune import Finetune, finetune
+from attent_jax.experiments.grids.evaluate import Evaluate, evaluate
 from attent_jax.experiments.inspect import Inspect, inspect
 from attent_jax.experiments.methods import Methods, methods
 from attent_jax.experiments.prepare import Prepare, prepare
+from attent_jax.experiments.reports.report import Report, report
+from attent_jax.experiments.runs import Adapt
 
 COMMANDS: dict[str, tuple[Any, Callable[[Any], None]]] = {
     "demo": (Demo, demo),
     "adapt": (Adapt, adapt),
     "collect": (Collect, collect),
+    "evaluate": (Evaluate, evaluate),
+    "report": (Report, report),
+    "finetune": (Finetune, finetune),
     "methods": (Methods, methods),
     "inspect": (Inspect, inspect),
     "prepare": (Prepare, prepare),
@@ -34,27 +45,49 @@ COMMANDS: dict[str, tuple[Any, Callable[[Any], None]]] = {
 }
 
 
+def run() -> NoReturn:
+    """The program. After a failure it waits neither for queued steps nor for lost hosts."""
+    if status := main():
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    sys.exit(0)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     _configure_messages()
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # so that unfinished files are removed
+    _handle_signals(_interrupt_once)
     try:
         settings, command = parse(arguments)
         _cache_compilations()
-        command(settings)
+        with joined(getattr(settings, "hosts", HostSettings())):
+            command(settings)
     except InputError as error:
         return _fail(str(error), 2)
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error
-        return _fail(f"{cause}; check the path, its permissions and the free space", 1)
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+    except KeyboardInterrupt as interrupt:
+        saved = (
+            f"{interrupt}: repeat the command to go on"
+            if interrupt.args
+            else "nothing new was saved"
+        )
+        return _fail(f"interrupted; {saved}", 130)
+    except Exception as error:
+        if (message := explain(error)) is None:
             raise
-        return _fail("out of memory: free some, or give `adapt` --memory low or a smaller batch", 1)
-    except KeyboardInterrupt:
-        return _fail("interrupted; nothing was saved", 130)
+        return _fail(message, 1)
+    finally:
+        remove_local_copies()
     return 0
+
+
+def _handle_signals(handler: Any) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+
+
+def _interrupt_once(*_: object) -> NoReturn:
+    _handle_signals(lambda *_: None)  # a second signal would cut the saving short
+    raise KeyboardInterrupt
 
 
 def parse(arguments: Sequence[str] | None) -> tuple[Any, Callable[[Any], None]]:
@@ -71,7 +104,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[Any, Callable[[Any], None]]:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"attent: error: {' '.join(message.splitlines())}", file=sys.stderr)
+    print(f"attent: error: {' '.join(message.splitlines())}", file=sys.stderr, flush=True)
     return status
 
 
@@ -80,6 +113,14 @@ def _configure_messages() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("attent: warning: %(message)s"))
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:  # each cell of a grid has the same doubts
+        before = len(said)
+        said.add(record.getMessage())
+        return len(said) > before
+
+    handler.addFilter(is_new)
     ours = logging.getLogger("attent_jax")
     ours.handlers, ours.propagate = [handler], False
     # These narrate failures that we report in one line ourselves.

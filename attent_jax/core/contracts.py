@@ -1,6 +1,7 @@
 """What models, losses, methods and the engine expect of each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Array, Float, Int, Shaped
@@ -18,12 +19,14 @@ Images = Shaped[Array, "batch height width 3"]
 
 
 class Batch(NamedTuple):
-    """A device's share of a batch. Labels stay on the host, where no method can see them."""
+    """A device's share of a batch. It has no labels, so no method can see them."""
 
     images: Images
     rows: Rows
     # Each image's place in its data set. Random draws derive from this, never from the device.
     ids: Int[Array, "batch"]
+    # Each image's class in fine-tuning, or its clean twin for scoring. A method never gets them.
+    companions: Shaped[Array, "batch *shape"] | None = None
 
 
 class Outputs(NamedTuple):
@@ -33,8 +36,13 @@ class Outputs(NamedTuple):
 
 
 class Model(Protocol):
-    def __call__(self, weights: Weights, images: Images, *, entropy: bool = False) -> Outputs:
-        """Attention entropies are computed only when `entropy` is set."""
+    def __call__(
+        self, weights: Weights, images: Images, *, entropy: bool = False, rows: Rows | None = None
+    ) -> Outputs:
+        """Attention entropies are computed only when `entropy` is set.
+
+        Given `rows`, a BatchNorm uses their statistics in place of those that it has stored.
+        """
 
 
 class Frozen(NamedTuple):
@@ -51,10 +59,14 @@ class Frozen(NamedTuple):
 class Loss(NamedTuple):
     """A scalar function of the global batch, and what it must be given."""
 
-    evaluate: Callable[[Outputs, SourceStatistics, Rows], Float[Array, ""]]
+    evaluate: Callable[..., Float[Array, ""]]  # of outputs, source statistics, rows and **knobs
     needs: frozenset[str] = frozenset()  # names of source statistics
     reads_entropy: bool = False
     weight: float = 1.0  # in a sum
+    # Numbers that reach `evaluate` through the state, so that a sweep over them compiles once.
+    knobs: Mapping[str, float] = MappingProxyType({})
+    # Metrics to record beside the loss.
+    observe: Callable[[Outputs, SourceStatistics, Rows], dict[str, Array]] = lambda *_: {}
 
 
 class StepInfo(NamedTuple):

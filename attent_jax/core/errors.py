@@ -1,4 +1,4 @@
-"""The one error that users see."""
+"""The errors that users see."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,26 @@ from contextlib import contextmanager
 
 class InputError(Exception):
     """Something the user gave cannot be used. The message names the cause and the fix."""
+
+
+class RunError(Exception):
+    """The input was good, and the work still could not be finished. The message says why."""
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def explain(error: BaseException) -> str | None:
+    """One line for a failure that is no bug of the project's."""
+    if isinstance(error, InputError | RunError):
+        return str(error)
+    if isinstance(error, OSError):
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        return f"{cause}; check the path, its permissions and the free space"
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return "out of memory: free some, or give --memory low or a smaller batch"
+    return None
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -28,7 +48,7 @@ def reading(what: object, fix: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:160] or type(error).__name__
+        cause = first_line(error)[:160]
         if isinstance(error, KeyError):
             cause = f"{cause} is missing"
         raise InputError(f"cannot read {what} ({cause}): {fix}") from error

@@ -10,23 +10,33 @@ from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 10
 
+Advance = Callable[[int], object]
+
+
+def say(line: str) -> None:
+    """Prints a line without tearing a bar."""
+    tqdm.write(line, file=sys.stdout)
+    sys.stdout.flush()
+
 
 @contextmanager
-def progress(title: str, total: int, unit: str = "images") -> Iterator[Callable[[int], object]]:
-    """Yields a function to call with each amount of work done."""
+def progress(title: str, total: int, unit: str = "images", initial: int = 0) -> Iterator[Advance]:
+    """Yields a function to call with each amount of work done. `initial` was done earlier."""
     if sys.stdout.isatty():
-        with tqdm(desc=title, total=total, unit=f" {unit}", file=sys.stdout) as bar:
+        with tqdm(
+            desc=title, total=total, initial=initial, unit=f" {unit}", file=sys.stdout
+        ) as bar:
             yield bar.update
         return
 
-    started, printed, done = time.perf_counter(), -math.inf, 0
+    started, printed, done = time.perf_counter(), -math.inf, initial
 
     def advance(amount: int) -> None:
         nonlocal printed, done
         done += amount
         now = time.perf_counter()
-        if done and (done >= total or now - printed >= _SECONDS_BETWEEN_LINES):
-            printed, rate = now, done / (now - started)
+        if amount and (done >= total or now - printed >= _SECONDS_BETWEEN_LINES):
+            printed, rate = now, (done - initial) / (now - started)
             left = tqdm.format_interval((total - done) / rate)
             print(f"{title}: {done}/{total} {unit}, {rate:.2f} a second, {left} left", flush=True)
 

@@ -24,14 +24,14 @@ class Rows(struct.PyTreeNode):
         return self.sum(jnp.ones(self.mask.shape))
 
     def sum(self, values: Float[Array, "batch *shape"]) -> Float[Array, "*shape"]:
-        return self._over_devices(self._zero_padding(values).sum(axis=0))
+        return self.over_devices(self._zero_padding(values).sum(axis=0))
 
     def sum_outer(
         self, left: Float[Array, "batch m"], right: Float[Array, "batch n"]
     ) -> Float[Array, "m n"]:
         """The sum of each row's outer product."""
         left, right = self._zero_padding(left), self._zero_padding(right)
-        return self._over_devices(jnp.dot(left.T, right, precision="highest"))
+        return self.over_devices(jnp.dot(left.T, right, precision="highest"))
 
     def mean(self, values: Float[Array, "batch *shape"]) -> Float[Array, "*shape"]:
         return self.sum(values) / jnp.maximum(self.count(), 1)
@@ -57,6 +57,10 @@ class Rows(struct.PyTreeNode):
             else jax.lax.all_gather(values, self.axis_name, tiled=True)
         )
 
+    def over_devices(self, totals: Tree) -> Tree:
+        """The sum of what each device has summed over its own rows."""
+        return totals if self.axis_name is None else jax.lax.psum(totals, self.axis_name)
+
     def whole_gradient(self, gradient: Tree) -> Tree:
         """The gradient of a loss of the global batch, from what `jax.grad` gave this device.
 
@@ -66,6 +70,3 @@ class Rows(struct.PyTreeNode):
 
     def _zero_padding(self, values: Array) -> Array:
         return jnp.where(jnp.expand_dims(self.mask, range(1, values.ndim)), values, 0)
-
-    def _over_devices(self, total: Array) -> Array:
-        return total if self.axis_name is None else jax.lax.psum(total, self.axis_name)

@@ -1,7 +1,9 @@
 """Every setting, defined once for the flags and for the saved result."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+import re
+from dataclasses import Field, dataclass, field
+from types import NoneType
+from typing import Any, Literal, get_args
 
 from attent_jax.core.errors import InputError
 
@@ -22,6 +24,15 @@ def setting(default: Any, help: str, metavar: str | None = None) -> Any:
 
 def required(help: str, metavar: str, *, positional: bool = False) -> Any:
     return field(metadata={"help": help, "metavar": metavar, "positional": positional})
+
+
+def value_type(setting: Field) -> Any:
+    """Its type, without the None that stands for "not given"."""
+    return get_args(setting.type)[0] if NoneType in get_args(setting.type) else setting.type
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.rstrip("_").replace("_", "-")
 
 
 def check_range(flag: str, value: float | None, low: float, high: float = _LARGEST_FLOAT) -> None:
@@ -83,7 +94,7 @@ class MethodSettings:
     tfa_mean_weight: float | None = setting(None, "TFA's beta 1", "BETA")
     tfa_covariance_weight: float | None = setting(None, "TFA's beta 2", "BETA")
     params: Literal["ln", "cls", "all"] | None = setting(
-        None, "the LayerNorms, the class token or all"
+        None, "the LayerNorms (a ResNet's BatchNorms), the class token or all"
     )
 
     def __post_init__(self) -> None:
@@ -112,3 +123,35 @@ class ExecutionSettings:
     """Execution (results do not depend on this)"""
 
     memory: Memory = setting("auto", "low trades a second forward pass for flat memory")
+    checkpoint_every: int | None = setting(
+        None, "steps between checkpoints (default: about once a minute)", "STEPS"
+    )
+
+    def __post_init__(self) -> None:
+        check_range("--checkpoint-every", self.checkpoint_every, 1, 2**31 - 1)
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    """Many hosts (run the same command on each)"""
+
+    coordinator: str | None = setting(None, "host 0's address, which it binds to", "HOST:PORT")
+    num_processes: int | None = setting(None, "how many hosts there are", "N")
+    process_id: int | None = setting(None, "this host's number, from 0", "I")
+    distributed: bool = setting(False, "let JAX detect a TPU pod or a Slurm job instead")
+    host_timeout: int = setting(120, "how long a host may be missing or silent", "SECONDS")
+
+    def __post_init__(self) -> None:
+        check_range("--host-timeout", self.host_timeout, 5, 86_400)
+        given = [x is not None for x in (self.coordinator, self.num_processes, self.process_id)]
+        flags = "--coordinator, --num-processes and --process-id"
+        if any(given) and self.distributed:
+            raise InputError(f"--distributed detects {flags}: give either it or them")
+        if any(given) and not all(given):
+            raise InputError(f"{flags} belong together: give all three")
+        if self.coordinator is not None:
+            address = re.fullmatch(r"[^\s/]+:(\d{1,5})", self.coordinator)
+            if not address or not 0 < int(address[1]) < 2**16:
+                raise InputError(f"--coordinator {self.coordinator} is no address: give HOST:PORT")
+        check_range("--num-processes", self.num_processes, 1, 2**16)
+        check_range("--process-id", self.process_id, 0, (self.num_processes or 1) - 1)

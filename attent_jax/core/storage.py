@@ -4,35 +4,28 @@ import hashlib
 import json
 import logging
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from attent_jax.core.errors import InputError, reading
+from attent_jax.core.paths import copy_files, files_under, is_file, is_remote, local_copy
 
 log = logging.getLogger(__name__)
 
-_STAGING_PREFIX = ".partial-"
-
-
-def local_path(text: str) -> Path:
-    # Path() would quietly turn gs://bucket into a local folder named "gs:".
-    if "://" in text:
-        raise InputError(f"{text} is a URL, and only local paths are supported: copy or mount it")
-    if not text:
-        raise InputError("a path is empty: name a file or folder")
-    return Path(os.path.expanduser(text))  # noqa: PTH111  # Path's own raises on "~name"
+STAGING_PREFIX = ".partial-"
 
 
 def check_folder(out: Path) -> None:
-    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError(f"--out {out}: {nearest} is a file; name a new or empty folder")
+    lineage = [out] if is_remote(out) else [out, *out.absolute().parents]
+    if file := next(filter(is_file, lineage), None):
+        raise InputError(f"--out {out}: {file} is a file; name a new or empty folder")
 
 
 def check_unused(out: Path) -> None:
@@ -40,7 +33,7 @@ def check_unused(out: Path) -> None:
     check_folder(out)
     if out.exists():
         for entry in out.iterdir():
-            if not entry.name.startswith(_STAGING_PREFIX) and entry.name != ".DS_Store":
+            if not entry.name.startswith(STAGING_PREFIX) and entry.name != ".DS_Store":
                 raise InputError(
                     f"--out {out} already holds {entry.name}: name a new or empty folder"
                 )
@@ -51,13 +44,18 @@ def staged(out: Path, *, last: str | None = None) -> Iterator[Path]:
     """A hidden folder in `out`, whose contents move up into `out` if the block succeeds.
 
     The entry named `last` moves last, so its presence means that the rest is there. Folders merge,
-    and no file is ever replaced.
+    and no file is ever replaced. A bucket's contents are staged on the local disk.
     """
+    if is_remote(out):
+        with tempfile.TemporaryDirectory(prefix="attent-") as temporary:
+            yield Path(temporary)
+            _upload(Path(temporary), out, last)
+        return
     existed = out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    for other in out.glob(f"{_STAGING_PREFIX}*"):
+    for other in out.glob(f"{STAGING_PREFIX}*"):
         log.warning("%s is another command's unfinished work; if that is over, delete it", other)
-    staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=out))
+    staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=out))
     try:
         yield staging
     except BaseException:
@@ -73,6 +71,36 @@ def staged(out: Path, *, last: str | None = None) -> Iterator[Path]:
     shutil.rmtree(staging)
 
 
+def _upload(staging: Path, out: Path, last: str | None) -> None:
+    files = list(files_under(staging))
+    for file in files:
+        if (target := out / file.relative_to(staging).as_posix()).exists():
+            raise InputError(
+                f"{target} appeared meanwhile and was left as it is: name another --out"
+            )
+    final = [file for file in files if file.parent == staging and file.name == last]
+    copy_files(set(files) - set(final), staging, out)
+    for file in final:
+        with replacing(out / file.name) as target_file:
+            target_file.write(file.read_bytes())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole, and otherwise leaves it as it was."""
+    temporary = path.with_name(f"{STAGING_PREFIX}{secrets.token_hex(4)}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            if not is_remote(path):  # a preempted machine loses what has not reached its disk
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def _plan_moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
     if not (target.exists() or target.is_symlink()):
         yield source, target
@@ -86,25 +114,39 @@ def _plan_moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def write_json(path: Path, contents: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps(contents, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    with replacing(path) as file:
+        file.write(json.dumps(contents, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def parse_versioned_json(text: bytes, path: Path, newest_version: int) -> dict[str, Any]:
+    contents = json.loads(text)
+    if contents["format_version"] > newest_version:
+        raise InputError(
+            f"{path} has format version {contents['format_version']}, and this release reads "
+            f"up to {newest_version}: upgrade attent-jax"
+        )
+    return contents
 
 
 def read_versioned_json(path: Path, newest_version: int, fix: str) -> dict[str, Any]:
     with reading(path, fix):
-        contents = json.loads(path.read_bytes())
-        if contents["format_version"] > newest_version:
-            raise InputError(
-                f"{path} has format version {contents['format_version']}, and this release reads "
-                f"up to {newest_version}: upgrade attent-jax"
-            )
-    return contents
+        return parse_versioned_json(path.read_bytes(), path, newest_version)
+
+
+def _checkpointer() -> Any:
+    """Orbax's, for this host alone: by default it waits for all the others."""
+    import jax
+    import orbax.checkpoint as ocp  # slow to import, and many commands never need it
+
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def save_arrays(path: Path, tree: Mapping[str, Any]) -> None:
-    """Writes nested dictionaries of NumPy arrays as an Orbax checkpoint."""
-    import orbax.checkpoint as ocp  # slow to import, and many commands never need it
-
-    ocp.PyTreeCheckpointer().save(path.absolute(), tree)
+    """Writes nested dictionaries of NumPy arrays as an Orbax checkpoint, on host 0's disk."""
+    _checkpointer().save(path.absolute(), tree)
 
 
 def load_arrays(path: Path) -> Any:
@@ -112,17 +154,22 @@ def load_arrays(path: Path) -> Any:
     import jax
     import orbax.checkpoint as ocp
 
-    checkpointer = ocp.PyTreeCheckpointer()
-    saved = checkpointer.metadata(path.absolute()).item_metadata.tree
+    checkpointer, path = _checkpointer(), local_copy(path).absolute()
+    saved = checkpointer.metadata(path).item_metadata.tree
     as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), saved)
-    return checkpointer.restore(path.absolute(), restore_args=as_numpy)
+    return checkpointer.restore(path, restore_args=as_numpy)
+
+
+def digest(value: object) -> str:
+    """SHA-256 of whatever JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def fingerprint(arrays: Mapping[str, Any]) -> str:
     """SHA-256 of the names, shapes and float32 values. Stored files depend on this definition."""
-    digest = hashlib.sha256()
+    hashed = hashlib.sha256()
     for name in sorted(arrays):
         values = np.ascontiguousarray(arrays[name], dtype="<f4")
-        digest.update(f"{name}{list(values.shape)}".encode())
-        digest.update(values.data)
-    return digest.hexdigest()
+        hashed.update(f"{name}{list(values.shape)}".encode())
+        hashed.update(values.data)
+    return hashed.hexdigest()

@@ -1,12 +1,15 @@
 """Images stored as NumPy arrays: CIFAR-C's .npy files, and an .npz of images and labels."""
 
 import hashlib
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from attent_jax.core.errors import InputError, reading
+from attent_jax.core.paths import is_file, local_copy
+from attent_jax.core.storage import digest
 from attent_jax.data.corruptions.catalogue import NAMES, SEVERITIES, Corruption
 from attent_jax.data.dataset import NO_LABEL, Dataset, Record
 
@@ -15,7 +18,7 @@ _FIX = "download or save it again"
 
 
 def read_npz(path: Path) -> Dataset:
-    with reading(path, _FIX), np.load(path, allow_pickle=False) as stored:
+    with reading(path, _FIX), np.load(local_copy(path), allow_pickle=False) as stored:
         if unexpected := set(stored) - {"images", "labels"} if "labels" not in stored else set():
             # Labels under another name would be silently left unused.
             raise InputError(
@@ -24,24 +27,27 @@ def read_npz(path: Path) -> Dataset:
             )
         if sum(member.file_size for member in stored.zip.infolist()) > MAX_NPZ_BYTES:
             raise InputError(f"{path} unpacks to over 8 GiB: save the images as files or with TFDS")
-        return _from_arrays(path, ".npz", stored["images"], stored.get("labels"))
+        images = stored["images"]
+        dataset = _from_arrays(path, ".npz", images, stored.get("labels"))
+    pixels = zlib.crc32(np.ascontiguousarray(images).data)
+    return replace(dataset, listing=digest([dataset.listing, pixels]))
 
 
 def cifar_c_files(path: Path) -> list[Path]:
     """The corruptions' files, if `path` is a CIFAR-C folder or one file of it."""
-    if path.is_file():
+    if is_file(path):
         return [path] if path.suffix == ".npy" and path.stem in NAMES else []
-    return [path / f"{name}.npy" for name in NAMES if (path / f"{name}.npy").is_file()]
+    return [path / f"{name}.npy" for name in NAMES if is_file(path / f"{name}.npy")]
 
 
 def read_cifar_c(path: Path) -> list[Dataset]:
     """One corruption's file, which holds the same images at each of the five severities."""
     labels_file = path.with_name("labels.npy")
     with reading(path, _FIX):
-        images = np.load(path, mmap_mode="r", allow_pickle=False)
+        images = np.load(local_copy(path), mmap_mode="r", allow_pickle=False)
         count, remainder = divmod(len(images), len(SEVERITIES))
     with reading(labels_file, "put the release's labels.npy beside the images"):
-        labels = np.load(labels_file, allow_pickle=False).ravel()
+        labels = np.load(local_copy(labels_file), allow_pickle=False).ravel()
     # The release repeats its labels, which tells it from a file of one severity.
     repeated = np.array_equal(labels, np.tile(labels[:count], len(SEVERITIES)))
     if remainder or len(labels) < count or not (repeated or len(labels) == count):

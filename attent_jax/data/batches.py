@@ -3,11 +3,11 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -26,6 +26,13 @@ Result = TypeVar("Result")
 _MOST_WORKERS = 32
 
 
+class Companion(NamedTuple):
+    """An array that travels to the devices beside each image."""
+
+    load: Callable[[Record], np.ndarray]
+    blank: np.ndarray  # of the same shape and type
+
+
 @dataclass(frozen=True)
 class Segment:
     """A stretch of a stream. Every protocol is only a list of these."""
@@ -34,20 +41,26 @@ class Segment:
     pipeline: Pipeline
     order: Int[np.ndarray, "images"]
     reset: bool = True  # whether the method starts afresh here
-
-
-class HostBatch(NamedTuple):
-    images: UInt8[np.ndarray, "images height width 3"]
-    ids: Int[np.ndarray, "images"]
-    names: Sequence[str] = ()
-    labels: Sequence[int] = ()
-    segment: int = 0
-    reset: bool = False
+    companion: Companion | None = None
 
 
 class Unreadable(NamedTuple):
     file: str
     cause: str
+
+
+class HostBatch(NamedTuple):
+    """This host's share of a batch: a row for each of its images that could be read."""
+
+    images: UInt8[np.ndarray, "images height width 3"]
+    ids: Int[np.ndarray, "images"]
+    names: Sequence[str] = ()
+    labels: Sequence[int] = ()
+    companions: np.ndarray | None = None
+    unreadable: Mapping[int, Unreadable] = MappingProxyType({})  # by id
+    segment: int = 0
+    reset: bool = False
+    whole: Int[np.ndarray, "all"] = np.zeros(0, np.int32)  # the ids of every host's share
 
 
 def stream_order(size: int, *, shuffle: bool, seed: int, limit: int | None) -> np.ndarray:
@@ -94,39 +107,92 @@ def report_unreadable(skipped: Sequence[Unreadable], images_read: int) -> None:
         log.warning("skipped %s (%s)", file, cause)
 
 
+class _Row(NamedTuple):
+    id: int
+    record: Record
+    pixels: np.ndarray
+    companion: np.ndarray | None
+
+
+def _load_row(segment: Segment, index: int, skip_unreadable: bool) -> _Row | Unreadable:
+    record = segment.dataset.record(index)
+
+    def read() -> _Row:
+        companion = segment.companion.load(record) if segment.companion else None
+        return _Row(index, record, segment.pipeline.pixels(record, index), companion)
+
+    return attempt(read, record, skip_unreadable)
+
+
+def _cuts(
+    segments: Sequence[Segment], batch_size: int, start: int
+) -> Iterator[tuple[int, bool, np.ndarray]]:
+    """Each batch's segment, whether it is that segment's first, and its ids."""
+    for number, segment in enumerate(segments):
+        for first in range(max(start, 0), len(segment.order), batch_size):
+            yield number, first == 0, segment.order[first : first + batch_size]
+        start -= len(segment.order)
+
+
 def load_batches(
     segments: Sequence[Segment],
     batch_size: int,
-    on_unreadable: Callable[[Unreadable], None] | None = None,
-) -> Iterator[HostBatch]:
-    """A batch never spans two segments.
+    *,
+    start: int = 0,
+    share: slice = slice(None),
+    skip_unreadable: bool = False,
+) -> Generator[HostBatch, None, None]:
+    """The stream from its image number `start`. Only the rows in `share` of a batch are decoded.
 
-    Given `on_unreadable`, a damaged image is reported there and leaves its batch short, so that
-    every other image keeps its batch.
+    A batch never spans two segments. A skipped image leaves its batch short, so that every other
+    image keeps its batch.
     """
+    jobs = (
+        (segments[number], index, skip_unreadable)
+        for number, _, whole in _cuts(segments, batch_size, start)
+        for index in whole[share].tolist()
+    )
+    ahead = max(len(range(batch_size)[share]), 2 * _MOST_WORKERS)
+    with closing(map_ahead(lambda job: _load_row(*job), jobs, ahead)) as loaded:
+        for number, is_first, whole in _cuts(segments, batch_size, start):
+            segment, results = segments[number], [(i, next(loaded)) for i in whole[share].tolist()]
+            rows = [row for _, row in results if isinstance(row, _Row)]
+            size, companion = segment.pipeline.size, segment.companion
+            yield HostBatch(
+                _stack([row.pixels for row in rows], np.empty((size, size, 3), np.uint8)),
+                np.array([row.id for row in rows], np.int32),
+                names=[row.record.name for row in rows],
+                labels=[row.record.label for row in rows],
+                companions=_stack([r.companion for r in rows], companion.blank)
+                if companion
+                else None,
+                unreadable={index: row for index, row in results if isinstance(row, Unreadable)},
+                segment=number,
+                reset=segment.reset and is_first,
+                whole=whole,
+            )
 
-    def load(job: tuple[Segment, int]) -> tuple[int, Record, np.ndarray | Unreadable]:
-        segment, index = job
-        record = segment.dataset.record(index)
-        skip = on_unreadable is not None
-        return index, record, attempt(lambda: segment.pipeline.pixels(record, index), record, skip)
 
-    jobs = ((segment, int(index)) for segment in segments for index in segment.order)
-    with closing(map_ahead(load, jobs, ahead=max(batch_size, 2 * _MOST_WORKERS))) as loaded:
-        for number, segment in enumerate(segments):
-            reset = segment.reset
-            for start in range(0, len(segment.order), batch_size):
-                rows = []
-                for index, record, pixels in islice(
-                    loaded, min(batch_size, len(segment.order) - start)
-                ):
-                    if not isinstance(pixels, Unreadable):
-                        rows.append((pixels, index, record.name, record.label))
-                    elif on_unreadable is not None:
-                        on_unreadable(pixels)
-                if rows:
-                    images, ids, names, labels = zip(*rows, strict=True)
-                    yield HostBatch(
-                        np.stack(images), np.array(ids, np.int32), names, labels, number, reset
-                    )
-                    reset = False
+def _stack(rows: Sequence[np.ndarray | None], like: np.ndarray) -> np.ndarray:
+    """Has the right shape even when there are no rows."""
+    return np.array(rows, like.dtype).reshape(-1, *like.shape)
+
+
+def names_of(segment: Segment, batch: HostBatch, ids: Sequence[int]) -> list[str]:
+    """Also of the images that other hosts have read."""
+    own = dict(zip(batch.ids.tolist(), batch.names, strict=True))
+    return [own.get(index) or segment.dataset.record(index).name for index in ids]
+
+
+def unreadable_in(segment: Segment, batch: HostBatch, read: Sequence[int]) -> list[Unreadable]:
+    """The images of the whole batch that are not among those `read`, on whichever host."""
+    if len(read) == len(batch.whole):
+        return []
+    missing = batch.whole[~np.isin(batch.whole, read)].tolist()
+    rows = [batch.unreadable.get(index) or _load_row(segment, index, True) for index in missing]
+    return [
+        Unreadable(row.record.name, "another host could not read it")
+        if isinstance(row, _Row)
+        else row
+        for row in rows
+    ]

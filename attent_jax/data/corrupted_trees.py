@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from attent_jax.core.errors import InputError, reading
+from attent_jax.core.paths import absolute, resolved
 from attent_jax.data.corruptions.catalogue import NAMES, SEVERITIES, Corruption
 from attent_jax.data.dataset import Dataset, Origin
 from attent_jax.data.folders import read_folder
@@ -20,7 +21,7 @@ _GROUPS = ("noise", "blur", "weather", "digital", "extra")
 def find_corrupted_folders(path: Path) -> dict[Corruption, Path]:
     """In the standard order. `path` is the tree, one corruption's folder or one severity's."""
     # Either the name that a link has or the name that it leads to may tell the corruption.
-    for spelling in (path.absolute(), path.resolve()):
+    for spelling in (absolute(path), resolved(path)):
         if corruption := _named_by(spelling):
             return {corruption: path}
     if (path / REGENERATED_MARK).exists():
@@ -34,12 +35,12 @@ def find_corrupted_folders(path: Path) -> dict[Corruption, Path]:
     found = {
         corruption: folder
         for parent in [path, *parents]
-        if parent.resolve().name.lower() in NAMES or parent.name.lower() in NAMES
+        if resolved(parent).name.lower() in NAMES or parent.name.lower() in NAMES
         for folder in subfolders(parent)
-        if (corruption := _named_by(folder.absolute()) or _named_by(folder.resolve()))
+        if (corruption := _named_by(absolute(folder)) or _named_by(resolved(folder)))
     }
     strangers = [sub for sub in subfolders(path) if sub.name.lower() not in (*NAMES, *_GROUPS)]
-    if strangers and path.resolve().name.lower() not in NAMES:
+    if strangers and resolved(path).name.lower() not in NAMES:
         for folder in found.values():
             if not (subfolders(folder) or (folder / REGENERATED_MARK).exists()):
                 raise InputError(
@@ -64,7 +65,7 @@ def _read_mark(folder: Path) -> dict:
 def read_corrupted_folder(
     root: Path, folder: Path, corruption: Corruption, labels_file: Path | None
 ) -> Dataset:
-    prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
+    prefix = "" if folder == root else "/".join([*folder.parts[len(root.parts) :], ""])
     dataset = read_folder(folder, labels_file, prefix)
     # The release keeps ImageNet's file names, so a folder with others was made by someone else.
     is_release = dataset.benchmark and not (folder / REGENERATED_MARK).exists()

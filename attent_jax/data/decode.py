@@ -15,15 +15,15 @@ class UnreadableImageError(Exception):
     """One image cannot be used. The message is the cause; whoever has its name adds that."""
 
 
-def looks_like_image(path: str) -> bool:
+def looks_like_image(path: Path) -> bool:
     """A JPEG or PNG counts even if it is damaged, so that it is reported."""
-    try:
-        Image.open(path, formats=_FORMATS).close()
-    except Image.DecompressionBombError:
-        return True
-    except Exception:
-        with Path(path).open("rb") as file:
-            return file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG"))
+    with path.open("rb") as file:
+        if file.read(4).startswith((b"\xff\xd8\xff", b"\x89PNG")):
+            return True
+        try:
+            Image.open(file, formats=_FORMATS)
+        except Exception as error:
+            return isinstance(error, Image.DecompressionBombError)
     return True
 
 
@@ -38,8 +38,8 @@ def decode(source: Path | bytes | np.ndarray, *, apply_exif: bool) -> Image.Imag
         single_channel = source.ndim == 3 and source.shape[-1] == 1
         return _to_rgb(Image.fromarray(source[..., 0] if single_channel else source))
     try:
-        file = io.BytesIO(source) if isinstance(source, bytes) else source
-        with Image.open(file, formats=_FORMATS) as image:
+        file = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+        with file, Image.open(file, formats=_FORMATS) as image:
             check_pixel_count(*image.size)  # only the header has been read so far
             if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
                 raise UnreadableImageError("signed or 32-bit samples have no fixed white")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from attent_jax.core.errors import InputError
+from attent_jax.core.paths import absolute
 from attent_jax.data import imagenet
 from attent_jax.data.dataset import NO_LABEL, Dataset, Record
 from attent_jax.data.label_files import read_labels
@@ -61,7 +62,7 @@ def _as_imagenet_variant(dataset: Dataset, root: Path) -> Dataset:
     """R and A are told by their 200 folders and V2 by its 1,000; a part of one, by its name."""
     assert dataset.label_names is not None
     folders, wnids = set(dataset.label_names), list(imagenet.class_names())
-    title = re.sub(r"[\W_]+", "_", root.absolute().name.lower()) + "_"
+    title = re.sub(r"[\W_]+", "_", absolute(root).name.lower()) + "_"
     for name, subset in imagenet.class_subsets().items():
         expected = {wnids[index] for index in subset}
         if folders == expected or (folders < expected and title.startswith(f"{name}_")):

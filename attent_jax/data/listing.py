@@ -2,8 +2,11 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
+from attent_jax.core.paths import REQUESTS_AT_ONCE, is_remote, resolved
 from attent_jax.data.decode import looks_like_image
 
 # These are listed unopened, so a damaged one is reported and never silently left out. Some, such
@@ -14,35 +17,75 @@ _IMAGE_SUFFIXES = frozenset(
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir"})
 
 
-def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        return [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
+class _BucketEntry(NamedTuple):
+    """What `os.DirEntry` is for a disk."""
+
+    name: str
+    is_folder: bool
+
+    def is_dir(self) -> bool:
+        return self.is_folder
+
+    def is_file(self) -> bool:
+        return not self.is_folder
+
+
+Entry = os.DirEntry[str] | _BucketEntry
+
+
+def visible_entries(folder: Path) -> list[Entry]:
+    entries: list[Entry]
+    if is_remote(folder):  # `walk` tells folders from files without a request for each
+        _, folders, files = next(folder.walk())  # type: ignore[attr-defined]
+        entries = [_BucketEntry(name, True) for name in folders]
+        entries += [_BucketEntry(name, False) for name in files if name]
+    else:
+        entries = list(os.scandir(folder))
+    return [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(Path(entry.path) for entry in visible_entries(folder) if entry.is_dir())
+    return sorted(folder / entry.name for entry in visible_entries(folder) if entry.is_dir())
 
 
 def list_images(root: Path) -> list[str]:
     """Paths relative to `root`, with forward slashes, sorted by code point."""
     found: list[str] = []
 
-    def walk(folder: str, prefix: str, ancestors: frozenset[str]) -> None:
-        real = os.path.realpath(folder)
-        if real in ancestors:  # a link back up the tree
-            return
-        for entry in visible_entries(folder):
+    def list_folder(folder: _Folder) -> list[_Folder]:
+        real, inside = resolved(folder.path), []
+        if real in folder.ancestors:  # a link back up the tree
+            return []
+        for entry in visible_entries(folder.path):
+            name = folder.prefix + entry.name
             if entry.is_dir():
-                walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-            elif _is_image(entry):
+                path = folder.path / entry.name
+                inside.append(_Folder(path, f"{name}/", folder.ancestors | {real}))
+            elif _is_image(folder.path, entry):
                 # The 95 folders of ImageNet-C hold the same names, which are then stored once.
-                found.append(sys.intern(prefix + entry.name))
+                found.append(sys.intern(name))
+        return inside
 
-    walk(str(root), "", frozenset())
+    level = [_Folder(root, "", frozenset())]
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_remote(root) else 1) as pool:
+        while level:
+            level = [folder for inside in pool.map(list_folder, level) for folder in inside]
     found.sort()
     return found
 
 
-def _is_image(entry: os.DirEntry[str]) -> bool:
+class _Folder(NamedTuple):
+    path: Path
+    prefix: str
+    ancestors: frozenset[Path]
+
+
+def without_suffixes(name: str) -> str:
+    """The same for a photo and for its corrupted copy: "cat.png" and "cat.png.JPEG" give "cat"."""
+    stem, _, suffix = name.rpartition(".")
+    return without_suffixes(stem) if stem and suffix.lower() in _IMAGE_SUFFIXES else name
+
+
+def _is_image(folder: Path, entry: Entry) -> bool:
     suffix = entry.name.rpartition(".")[2].lower()
-    return suffix in _IMAGE_SUFFIXES or (entry.is_file() and looks_like_image(entry.path))
+    return suffix in _IMAGE_SUFFIXES or (entry.is_file() and looks_like_image(folder / entry.name))

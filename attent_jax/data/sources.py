@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.storage import local_path
+from attent_jax.core.paths import as_path
 from attent_jax.data import arrays, tfds
 from attent_jax.data.corrupted_trees import find_corrupted_folders, read_corrupted_folder
 from attent_jax.data.corruptions.catalogue import Corruption
@@ -18,20 +18,22 @@ _WRAPPER = re.compile(r"imagenet[-_]?(c|r|a|sketch|v2.*)|cifar-?100?-c", re.I)
 
 
 def open_data(
-    data: str, labels: str | None = None, only: Corruption | None = None
+    data: str, labels: str | None = None, only: Corruption | None = None, *, training: bool = False
 ) -> list[Dataset]:
     """One data set, or for a corruption benchmark one for each corruption and severity.
 
-    `only` picks one of those. It has no effect on uncorrupted data.
+    `only` picks one of those. It has no effect on uncorrupted data. With `training`, the
+    default split of TFDS is the training one.
     """
-    labels_file = None if labels is None else local_path(labels)
+    labels_file = None if labels is None else as_path(labels)
     if data.startswith("tfds:"):
-        datasets = [tfds.read_named(data.removeprefix("tfds:"))]
+        datasets = [tfds.read_named(data.removeprefix("tfds:"), training)]
     else:
-        path = _unwrap(local_path(data))
+        path = _unwrap(as_path(data))
         if prepared := tfds.find_prepared(path):
-            datasets = [tfds.read_prepared(prepared)]
+            datasets = [tfds.read_prepared(prepared, None, training)]
         elif files := arrays.cifar_c_files(path):
+            files = [file for file in files if only and file.stem == only.name] or files
             datasets = [dataset for file in files for dataset in arrays.read_cifar_c(file)]
         elif path.is_dir():
             return _open_folder(path, labels_file, only)

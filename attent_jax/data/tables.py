@@ -9,6 +9,7 @@ from pathlib import Path
 import charset_normalizer
 
 from attent_jax.core.errors import InputError, reading
+from attent_jax.core.paths import local_copy
 from attent_jax.data.classes import fold
 
 MAX_BYTES = 256 * 2**20
@@ -23,9 +24,10 @@ Row = list[str]
 
 def read_text(path: Path) -> str:
     with reading(path, "give a CSV or text file"):
-        if path.stat().st_size > MAX_BYTES:
+        file = local_copy(path)
+        if file.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over the limit of 256 MiB: keep only the rows in use")
-        text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        text = charset_normalizer.from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
         raise InputError(f"{path} is not text: save it as CSV, in UTF-8")
     return str(text)

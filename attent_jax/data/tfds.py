@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from attent_jax.core.errors import InputError, reading
-from attent_jax.core.storage import local_path
+from attent_jax.core.paths import as_path, is_remote, local_copy
 from attent_jax.data import imagenet
 from attent_jax.data.corruptions.catalogue import parse_corruption
 from attent_jax.data.dataset import NO_LABEL, Dataset, Origin, Record
@@ -45,26 +45,27 @@ def find_prepared(folder: Path) -> Path | None:
     return None
 
 
-def read_named(spec: str) -> Dataset:
+def read_named(spec: str, training: bool) -> Dataset:
     """From NAME[/CONFIG][:SPLIT], under TFDS_DATA_DIR. NAME may also be a prepared folder."""
-    name, _, split = spec.partition(":")
-    data_dir = local_path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
-    folder = find_prepared(data_dir / local_path(name)) or find_prepared(local_path(name))
+    name, split = [*re.split(":(?!//)", spec, maxsplit=1), ""][:2]
+    data_dir = as_path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
+    path = as_path(name)
+    folder = find_prepared(path if is_remote(path) else data_dir / path) or find_prepared(path)
     if folder is None:
         build = shlex.join(["tfds", "build", name, "--data_dir", str(data_dir)])
         raise InputError(
             f"tfds:{name} is not prepared in {data_dir}: set TFDS_DATA_DIR, or prepare it once, "
             f"which needs TensorFlow: pip install tensorflow && {build}"
         )
-    return read_prepared(folder, split or None)
+    return read_prepared(folder, split or None, training)
 
 
-def read_prepared(folder: Path, split: str | None = None) -> Dataset:
+def read_prepared(folder: Path, split: str | None, training: bool) -> Dataset:
     import tensorflow_datasets as tfds  # slow to import
 
     with reading(f"the TFDS folder {folder}", "copy or prepare it again"):
         info = tfds.builder_from_directory(folder).info
-        split = split or _evaluation_split(info)
+        split = split or ("train" if training else _evaluation_split(info))
         if split not in list(info.splits):
             raise InputError(
                 f"{folder} has no split {split!r}: give tfds:{folder}:SPLIT with one of "
@@ -128,6 +129,9 @@ def _open_shards(folder: Path, info: Any, split: str) -> Callable[[int], bytes]:
     shards = [folder / name for name in info.splits[split].filenames]
     if missing := [shard for shard in shards if not shard.exists()]:
         raise InputError(f"{missing[0]} is missing: copy the split {split!r}, or name another")
+    # Records are read in any order, and a request to a bucket for each would be far slower.
+    on_disk = local_copy(shards[0], beside=shards).parent
+    shards = [on_disk / shard.name for shard in shards]
     format = info.file_format.value if info.file_format else "tfrecord"
     if format == "tfrecord":
         return TFRecordShards(shards, info.splits[split].shard_lengths).__getitem__

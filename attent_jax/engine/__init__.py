@@ -1,1 +1,1 @@
-"""The online loop, which runs any method on any number of devices."""
+"""The online loop, which runs any method on any number of devices and hosts, and resumes it."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float, Int
@@ -11,73 +12,117 @@ from jaxtyping import Float, Int
 from attent_jax.core.contracts import Batch, Frozen, StepInfo
 from attent_jax.core.rows import Rows
 from attent_jax.data.batches import HostBatch
+from attent_jax.engine.team import Team
 
 _AXIS = "devices"
 
+Init = Callable[[Frozen], Any]
+StepFunction = Callable[[Frozen, Any, Batch], tuple[Any, StepInfo]]
+
 
 class Step(NamedTuple):
-    """A finished step. The arrays have an entry for each image of `batch`, and no padding."""
+    """A finished step. The arrays have an entry for each image of every host, and no padding."""
 
-    batch: HostBatch
+    batch: HostBatch  # this host's share
+    ids: Int[np.ndarray, "images"]
+    labels: Int[np.ndarray, "images"]
     predictions: Int[np.ndarray, "images"]
     confidences: Float[np.ndarray, "images"]
     metrics: dict[str, np.ndarray]
     state: Any  # after the step, and still on the devices
+    mask: np.ndarray  # which rows of the padded batch they were
 
 
-def rows_a_device(batch_size: int, device_count: int) -> int:
-    return -(-batch_size // device_count)
+class Inputs(NamedTuple):
+    """A row for each image, under a leading axis of devices."""
+
+    images: Any
+    mask: Any
+    ids: Any
+    labels: Any  # only pass through, to reach the host that scores
+    companions: Any = None
+
+
+def parallel_step(step: StepFunction, devices: Sequence[jax.Device]) -> Any:
+    """From `Frozen`, a state and `Inputs` to the next state and the whole batch's results."""
+
+    def device_step(frozen: Frozen, state: Any, inputs: Inputs) -> Any:
+        rows = Rows(inputs.mask, _AXIS)
+        after, info = step(frozen, state, Batch(inputs.images, rows, inputs.ids, inputs.companions))
+        # One table of 32-bit words, so that it costs one collective.
+        confidences = jax.nn.softmax(info.logits).max(axis=-1).view(jnp.int32)
+        columns = (inputs.mask, inputs.ids, inputs.labels, info.logits.argmax(-1), confidences)
+        table = rows.gather(jnp.stack(columns, axis=1, dtype=jnp.int32))
+        # No host knows beforehand whether all the others' images were unreadable too.
+        any_image = table[:, 0].any()
+        after = jax.tree.map(lambda new, old: jnp.where(any_image, new, old), after, state)
+        return after, info.metrics, table
+
+    return jax.pmap(device_step, _AXIS, in_axes=(None, None, 0), out_axes=None, devices=devices)
+
+
+class Engine:
+    """Runs a step over streams. All batches are padded to one shape, so it compiles once."""
+
+    def __init__(self, step: StepFunction, team: Team, batch_size: int) -> None:
+        self.team, self.batch_size = team, batch_size
+        self._step = parallel_step(step, team.devices)
+        self._mesh = Mesh(np.array(team.local_devices), _AXIS)
+
+    def replicate(self, tree: Any) -> Any:
+        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()))
+
+    def initial_state(self, init: Init, frozen: Frozen) -> Any:
+        """Built outside pmap, its type would differ from a step's, which would compile twice."""
+        devices = self.team.local_devices
+        return jax.pmap(
+            lambda frozen, _: init(frozen), _AXIS, in_axes=(None, 0), out_axes=None, devices=devices
+        )(frozen, np.zeros(len(devices)))
+
+    def run(
+        self, frozen: Frozen, initial: Any, state: Any, batches: Iterable[HostBatch]
+    ) -> Iterator[Step]:
+        """Goes on from `state`, and returns to `initial` wherever a batch says so."""
+        running = None
+        for batch in batches:
+            # This batch is sent, and its step queued, while the devices still work on the last.
+            count = len(batch.ids)
+            labels = np.array(batch.labels or [0] * count, np.int32)
+            inputs = Inputs(batch.images, np.ones(count, bool), batch.ids, labels, batch.companions)
+            inputs = jax.tree.map(self._spread, inputs)
+            state, *results = self._step(frozen, initial if batch.reset else state, inputs)
+            if running is not None:
+                yield _finish(*running)
+            running = (batch, state, results)
+        if running is not None:
+            yield _finish(*running)
+
+    def _spread(self, values: np.ndarray) -> jax.Array:
+        devices, rows = self._mesh.size, self.team.rows_a_device(self.batch_size)
+        padded = np.zeros((devices * rows, *values.shape[1:]), values.dtype)
+        padded[: len(values)] = values
+        spread = padded.reshape(devices, rows, *values.shape[1:])
+        return jax.device_put(spread, NamedSharding(self._mesh, PartitionSpec(_AXIS)))
+
+
+def _finish(batch: HostBatch, state: Any, results: Any) -> Step:
+    # Unlike a transfer, this wait lets a signal through.
+    metrics, table = jax.device_get(jax.tree.map(lambda x: x.block_until_ready(), results))
+    mask = table[:, 0].astype(bool)
+    _, ids, labels, predictions, confidences = table[mask].T.copy()
+    return Step(batch, ids, labels, predictions, confidences.view(np.float32), metrics, state, mask)
 
 
 def run_online(
-    init: Callable[[Frozen], Any],
-    step: Callable[[Frozen, Any, Batch], tuple[Any, StepInfo]],
+    init: Init,
+    step: StepFunction,
     frozen: Frozen,
     batches: Iterable[HostBatch],
     batch_size: int,
     devices: Sequence[jax.Device],
 ) -> Iterator[Step]:
-    """Runs a method over a stream of batches, each of at most `batch_size` images.
-
-    All batches are padded to one shape, so the step compiles once.
-    """
-
-    def device_step(frozen: Frozen, state: Any, images: Any, mask: Any, ids: Any) -> Any:
-        state, info = step(frozen, state, Batch(images, Rows(mask, _AXIS), ids))
-        confidences = jax.nn.softmax(info.logits).max(axis=-1)
-        return state, info.metrics, (info.logits.argmax(axis=-1), confidences)
-
-    parallel_step = jax.pmap(
-        device_step, _AXIS, in_axes=(None, None, 0, 0, 0), out_axes=(None, None, 0), devices=devices
-    )
-    # A state built outside pmap would differ in type from what a step returns, and compile again.
-    parallel_init = jax.pmap(
-        lambda frozen, _: init(frozen), _AXIS, in_axes=(None, 0), out_axes=None, devices=devices
-    )
-    mesh = Mesh(np.array(devices), _AXIS)
-    frozen = jax.device_put(frozen, NamedSharding(mesh, PartitionSpec()))
-    shape = (len(devices), rows_a_device(batch_size, len(devices)))
-
-    def to_devices(values: np.ndarray) -> jax.Array:
-        padded = np.zeros((shape[0] * shape[1], *values.shape[1:]), values.dtype)
-        padded[: len(values)] = values
-        spread = padded.reshape(*shape, *values.shape[1:])
-        return jax.device_put(spread, NamedSharding(mesh, PartitionSpec(_AXIS)))
-
-    state = initial_state = parallel_init(frozen, np.zeros(len(devices)))
-    running = None
-    for batch in batches:
-        # This batch is sent, and its step queued, while the devices still work on the last.
-        inputs = [to_devices(x) for x in (batch.images, np.ones(len(batch.ids), bool), batch.ids)]
-        state, *results = parallel_step(frozen, initial_state if batch.reset else state, *inputs)
-        if running is not None:
-            yield _finish(*running)
-        running = (batch, state, results)
-    if running is not None:
-        yield _finish(*running)
-
-
-def _finish(batch: HostBatch, state: Any, results: Any) -> Step:
-    metrics, per_image = jax.device_get(results)
-    predictions, confidences = (values.ravel()[: len(batch.ids)] for values in per_image)
-    return Step(batch, predictions, confidences, metrics, state)
+    """Runs a method from its start over batches of at most `batch_size` images."""
+    engine = Engine(step, Team(tuple(devices)), batch_size)
+    frozen = engine.replicate(frozen)
+    initial = engine.initial_state(init, frozen)
+    return engine.run(frozen, initial, initial, batches)

@@ -2,39 +2,53 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError
+from attent_jax.core.paths import as_path
 from attent_jax.core.settings import (
     ComputeSettings,
     DataSettings,
     ExecutionSettings,
+    HostSettings,
     MethodSettings,
     ModelSettings,
     required,
     setting,
 )
-from attent_jax.core.storage import check_unused, local_path, staged
 from attent_jax.data.batches import Segment
 from attent_jax.data.classes import match_labels
+from attent_jax.engine.checkpoints import Tables, Totals
+from attent_jax.engine.jobs import Job
+from attent_jax.engine.loop import Engine, Step
+from attent_jax.engine.tasks import Outcome, Task, carry_out
+from attent_jax.engine.team import Team, everyone
+from attent_jax.engine.workspace import Layout, Workspace
 from attent_jax.experiments.inputs import (
+    OpenedData,
     check_preprocessing,
+    fingerprints_of,
     identity_of,
     open_images,
     open_model,
+    require_attention,
     require_head,
 )
-from attent_jax.experiments.running import Tally, plan_run, run_plan
+from attent_jax.experiments.planning import plan_run
 from attent_jax.methods.catalogue import choose_method
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.config import ViTConfig
+from attent_jax.stats import statistics as stored
 from attent_jax.stats.measure import STATISTICS, Labels, add_batch, measuring_step
 from attent_jax.stats.merging import Entry
-from attent_jax.stats.statistics import MANIFEST, Statistics, save_statistics
 
 log = logging.getLogger(__name__)
+
+STATS = Layout(stored.MANIFEST, stored.FORMAT_VERSION, others=(stored.ARRAYS,))
 
 
 @dataclass(frozen=True)
@@ -42,53 +56,75 @@ class Collect:
     """Measure a model's statistics on the data that it was trained on."""
 
     data: str = required("clean images like the training set's; only CFA needs labels", "DIR")
-    out: str = required("a new folder for the statistics", "STATS")
+    out: str = required("a folder for the statistics: a new one, or one to go on in", "STATS")
     for_: str | None = setting(None, "measure only what these need, such as attent,cfa", "METHODS")
     note: str = setting("", "a remark to store with them", "TEXT")
     model: ModelSettings = ModelSettings()
     reading: DataSettings = DataSettings()
     compute: ComputeSettings = ComputeSettings()
     execution: ExecutionSettings = ExecutionSettings()
+    hosts: HostSettings = HostSettings()
 
 
 def collect(settings: Collect) -> None:
-    asked = None if settings.for_ is None else _needed_by(settings.for_)
-    out = local_path(settings.out)
-    check_unused(out)
+    workspace = Workspace(as_path(settings.out), STATS)
+    workspace.check(Job(settings=_job_settings(settings), fingerprints={}))
     opened = open_images(settings.data, settings.reading)
+    team = everyone()
+    task = collecting(settings, open_model(settings.model), opened, team)
+    worked = carry_out(task, workspace, settings.execution.checkpoint_every)
+    if team.leads:
+        statistics = stored.load_statistics(workspace.out)
+        measured = "Measured" if worked else "Already finished:"
+        print(
+            f"{measured} {', '.join(statistics.entries)} on {statistics.images} images. The "
+            f"statistics are in {workspace.out}"
+        )
+
+
+def _job_settings(settings: Collect) -> dict[str, object]:
+    """Statistics travel, so they get none of this machine's paths."""
+    reading = {name: x for name, x in asdict(settings.reading).items() if name != "labels"}
+    asked = None if settings.for_ is None else ",".join(sorted(_needed_by(settings.for_)))
+    return reading | asdict(settings.compute) | {"for": asked, "note": settings.note}
+
+
+def collecting(settings: Collect, checkpoint: Checkpoint, opened: OpenedData, team: Team) -> Task:
     if corruption := opened.datasets[0].corruption:
         log.warning(
             "%s is corrupted (%s), and a source is usually clean", settings.data, corruption
         )
-    with staged(out, last=MANIFEST) as folder:
-        checkpoint = open_model(settings.model)
-        segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
-        names, to_classes = _measurable(asked, checkpoint, segments, settings.model.model)
-        preprocessing = check_preprocessing(segments[0])
-        plan = plan_run(checkpoint.config, segments, settings.compute, settings.execution)
-        entries: dict[str, Entry] = {}
-        tally = Tally()
-        for step in run_plan(
-            "collect",
-            plan,
-            lambda frozen: None,
-            measuring_step(plan.model, names),
-            Frozen(checkpoint.weights, {}),
-            tally,
-            skip_unreadable=settings.reading.skip_unreadable,
-        ):
-            if not all(np.isfinite(values).all() for values in step.metrics.values()):
-                raise InputError(f"--model {settings.model.model} overflows: check its weights")
-            indices = (
-                list(map(to_classes[step.batch.segment], step.batch.labels)) if to_classes else []
-            )
-            labels = Labels(indices, checkpoint.config.classes)
-            entries = add_batch(entries, step.metrics, len(step.predictions), labels)
-        statistics = Statistics(
-            entries, identity_of(checkpoint), settings.model.model, preprocessing, settings.note
+    segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
+    asked = None if settings.for_ is None else _needed_by(settings.for_)
+    names, to_classes = measurable(asked, checkpoint, segments, settings.model.model)
+    preprocessing = check_preprocessing(segments[0])
+    plan = plan_run(checkpoint.config, segments, team, settings.compute, settings.execution.memory)
+    job = Job(settings=_job_settings(settings), fingerprints=fingerprints_of(checkpoint, opened))
+
+    def entries_in(totals: Totals) -> dict[str, Entry]:
+        return {
+            name: Entry(int(totals["images"]), totals[name]) for name in sorted(names & set(totals))
+        }
+
+    def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
+        if not all(np.isfinite(values).all() for values in step.metrics.values()):
+            raise InputError(f"--model {settings.model.model} overflows: check its weights")
+        indices = list(map(to_classes[step.batch.segment], step.labels)) if to_classes else []
+        labels = Labels(indices, checkpoint.config.classes, step.mask)
+        entries = add_batch(entries_in(totals), step.metrics, len(step.ids), labels)
+        images = np.array(totals.get("images", 0) + len(step.ids))
+        return {name: entry.values for name, entry in entries.items()} | {"images": images}, {}
+
+    def write(folder: Path, outcome: Outcome) -> None:
+        entries, identity = entries_in(outcome.progress.totals), identity_of(checkpoint)
+        model, note = settings.model.model, settings.note
+        stored.save_statistics(
+            stored.Statistics(entries, identity, model, preprocessing, note), folder, job
         )
-        save_statistics(statistics, folder)
-    print(f"Measured {', '.join(entries)} on {tally.images} images. The statistics are in {out}")
+
+    engine = Engine(measuring_step(plan.model, names), team, plan.batch_size)
+    frozen, skip = Frozen(checkpoint.weights, {}), settings.reading.skip_unreadable
+    return Task("collect", job, engine, lambda frozen: None, frozen, segments, skip, account, write)
 
 
 def _needed_by(methods: str) -> set[str]:
@@ -99,7 +135,7 @@ def _needed_by(methods: str) -> set[str]:
     return needs
 
 
-def _measurable(
+def measurable(
     asked: set[str] | None, checkpoint: Checkpoint, segments: Sequence[Segment], model: str
 ) -> tuple[set[str], list[Callable[[int], int]]]:
     """The statistics to measure and, if the class means are among them, each segment's classes.
@@ -109,6 +145,10 @@ def _measurable(
     names, of_classes = asked or set(STATISTICS), {"prediction_entropy", "class_means"}
     if asked and asked & of_classes:
         require_head(checkpoint, model)
+    if asked and "attention_entropy" in asked:
+        require_attention(checkpoint, model, "Attent")
+    if not isinstance(checkpoint.config, ViTConfig):
+        names = names - {"attention_entropy"}
     if not checkpoint.has_head:
         return names - of_classes, []
     if "class_means" not in names:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from attent_jax import __version__
 from attent_jax.core.errors import InputError
+from attent_jax.core.paths import as_path, resolved
 from attent_jax.core.progress import progress
 from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.core.settings import (
@@ -18,7 +19,7 @@ from attent_jax.core.settings import (
     required,
     setting,
 )
-from attent_jax.core.storage import check_folder, local_path, staged, write_json
+from attent_jax.core.storage import check_folder, staged, write_json
 from attent_jax.data.batches import Segment, Unreadable, attempt, map_ahead, report_unreadable
 from attent_jax.data.corrupted_trees import REGENERATED_MARK
 from attent_jax.data.corruptions.catalogue import (
@@ -54,9 +55,9 @@ class Corrupt:
 
 
 def corrupt(settings: Corrupt) -> None:
-    corruptions, out = _parse_list(settings.corrupt), local_path(settings.out)
+    corruptions, out = _parse_list(settings.corrupt), as_path(settings.out)
     check_folder(out)
-    if out.resolve().is_relative_to(local_path(settings.data).resolve()):
+    if resolved(out).is_relative_to(resolved(as_path(settings.data))):
         raise InputError(f"--out {out} lies inside --data: name a folder outside it")
     for corruption in corruptions:
         if (taken := out / _folder_of(corruption)).exists():
@@ -130,7 +131,7 @@ def _write_images(
 
 def _name_in_tree(dataset: Dataset, record: Record, index: int) -> PurePosixPath:
     """<class>/<file>, or just <file> without labels."""
-    has_name = isinstance(record.image, Path)
+    has_name = isinstance(record.image, PurePath)
     file = record.name if has_name else f"{index:0{len(str(dataset.size))}}"
     if not dataset.labelled:
         return PurePosixPath(file)

@@ -12,22 +12,24 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Frozen, Images, Weights
 from attent_jax.core.errors import InputError
+from attent_jax.core.progress import progress
 from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.core.settings import (
     DEFAULT_MODEL,
     ComputeSettings,
     DataSettings,
-    ExecutionSettings,
     MethodSettings,
     setting,
 )
-from attent_jax.data.batches import Segment, load_batches
+from attent_jax.data.batches import Segment, Unreadable, load_batches, report_unreadable
 from attent_jax.data.classes import display_names
 from attent_jax.data.corruptions.catalogue import Corruption, parse_corruption
 from attent_jax.data.dataset import NO_LABEL, Dataset, Record
+from attent_jax.engine.loop import run_online
+from attent_jax.engine.team import everyone
 from attent_jax.experiments.attention_figure import Panel, save_attention_figure
-from attent_jax.experiments.inputs import OpenedData, open_images
-from attent_jax.experiments.running import Tally, plan_run, run_plan
+from attent_jax.experiments.inputs import OpenedData, open_images, require_attention
+from attent_jax.experiments.planning import plan_run
 from attent_jax.experiments.source_statistics import needed_arrays, shipped_statistics
 from attent_jax.methods.catalogue import choose_method
 from attent_jax.models.checkpoint import Checkpoint
@@ -103,25 +105,35 @@ def _bundled_views() -> Dataset:
             photo = photo[top : top + side, left : left + side][:, :: rng.choice([1, -1])]
         return Record(name, photo, NO_LABEL)
 
-    return Dataset("bundled photos", _STEPS * _BATCH_SIZE, record, fingerprint="")
+    return Dataset("bundled photos", _STEPS * _BATCH_SIZE, record, listing="")
 
 
 def _adapt(checkpoint: Checkpoint, stream: Segment) -> Weights:
-    plan = plan_run(checkpoint.config, [stream], ComputeSettings(_BATCH_SIZE), ExecutionSettings())
-    choice = choose_method(_METHOD)
+    team, choice = everyone(), choose_method(_METHOD)
+    plan = plan_run(checkpoint.config, [stream], team, ComputeSettings(_BATCH_SIZE))
     method = choice.build(plan.model)
     frozen = Frozen(checkpoint.weights, needed_arrays(shipped_statistics(checkpoint), choice.needs))
-    *_, last = run_plan(
-        "adapting", plan, method.init, method.step, frozen, Tally(), skip_unreadable=True
-    )
+    batches = load_batches([stream], _BATCH_SIZE, skip_unreadable=True)
+    unreadable: dict[int, Unreadable] = {}
+    images = 0
+    with progress("adapting", len(stream.order)) as advance:
+        for last in run_online(
+            method.init, method.step, frozen, batches, _BATCH_SIZE, team.devices
+        ):
+            unreadable.update(last.batch.unreadable)
+            images += len(last.ids)
+            advance(len(last.batch.whole))
+    report_unreadable(list(unreadable.values()), images)
     return jax.device_get(method.adapted_weights(last.state))
 
 
 def _look(checkpoint: Checkpoint, adapted: Weights, segment: Segment) -> list[Panel]:
-    config = checkpoint.config
+    config = require_attention(checkpoint, DEFAULT_MODEL, "the demo")
     names = display_names(checkpoint.class_names, config.classes)
     panels = []
-    for batch in load_batches([segment], 1, on_unreadable=lambda _: None):
+    for batch in load_batches([segment], 1, skip_unreadable=True):
+        if batch.unreadable:
+            continue
         probabilities, attention = jax.device_get(
             _predict_and_attend(ViT(config), checkpoint.weights | adapted, batch.images)
         )

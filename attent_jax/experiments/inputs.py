@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from attent_jax.core.errors import InputError, reading
+from attent_jax.core.paths import as_path
 from attent_jax.core.resize import PAPER_RESIZE, Resize
 from attent_jax.core.settings import DataSettings, ModelSettings
-from attent_jax.core.storage import local_path
+from attent_jax.core.storage import digest, fingerprint
 from attent_jax.data.batches import Segment, stream_order
 from attent_jax.data.class_files import read_class_names
 from attent_jax.data.classes import check_renaming
@@ -23,6 +25,7 @@ from attent_jax.data.listing import list_images
 from attent_jax.data.pipeline import Pipeline
 from attent_jax.data.sources import open_data
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.config import ViTConfig
 from attent_jax.models.load import load_checkpoint
 from attent_jax.stats.statistics import Identity
 
@@ -32,7 +35,7 @@ _SAMPLE = 8  # images looked at to describe a data set
 
 
 def open_model(settings: ModelSettings) -> Checkpoint:
-    names = None if settings.classes is None else read_class_names(local_path(settings.classes))
+    names = None if settings.classes is None else read_class_names(as_path(settings.classes))
     checkpoint = load_checkpoint(settings.model, settings.image_size)
     if names is None:
         return checkpoint
@@ -44,8 +47,30 @@ def require_head(checkpoint: Checkpoint, model: str) -> None:
     if not checkpoint.has_head:
         raise InputError(
             f"--model {model} has a missing or all-zero classifier head, so it predicts nothing: "
-            "give a fine-tuned checkpoint"
+            "give a fine-tuned checkpoint, or make one with `attent finetune`"
         )
+
+
+def require_attention(checkpoint: Checkpoint, model: str, reader: str) -> ViTConfig:
+    if not isinstance(checkpoint.config, ViTConfig):
+        raise InputError(
+            f"{reader} reads attention, and --model {model} is a ResNet: give a ViT, or use "
+            "--method tent alone"
+        )
+    return checkpoint.config
+
+
+def fingerprints_of(checkpoint: Checkpoint, opened: "OpenedData") -> dict[str, Any]:
+    """What a job has in place of its paths."""
+    described = [asdict(checkpoint.config), checkpoint.class_names, asdict(checkpoint.resize)]
+    return {
+        "weights": checkpoint.fingerprint,
+        "model_configuration": digest(described),
+        "data": [dataset.fingerprint for dataset in opened.datasets],
+        "frost": fingerprint({str(n): x for n, x in enumerate(opened.frost)})
+        if opened.frost
+        else None,
+    }
 
 
 def identity_of(checkpoint: Checkpoint) -> Identity:
@@ -56,7 +81,7 @@ def identity_of(checkpoint: Checkpoint) -> Identity:
 def read_frost(folder: str | None) -> list[Bytes]:
     if folder is None:
         return []
-    path = local_path(folder)
+    path = as_path(folder)
     files = list_images(path) if path.is_dir() else []
     if not files:
         raise InputError(f"--frost {folder} is not a folder of images: give one, or leave it out")
@@ -106,9 +131,12 @@ def open_images(
     settings: DataSettings,
     corruption: Corruption | None = None,
     frost: str | None = None,
+    *,
+    training: bool = False,
 ) -> OpenedData:
     overlays = read_frost(frost)
-    return OpenedData(open_data(data, settings.labels, corruption), settings, corruption, overlays)
+    datasets = open_data(data, settings.labels, corruption, training=training)
+    return OpenedData(datasets, settings, corruption, overlays)
 
 
 def sample_sizes(segment: Segment) -> list[tuple[int, int]]:

@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from attent_jax.core.errors import InputError, reading
+from attent_jax.core.paths import as_path
 from attent_jax.core.resize import PAPER_RESIZE, STRAIGHT_RESIZE
 from attent_jax.core.settings import DEFAULT_MODEL, DataSettings, ModelSettings, required
-from attent_jax.core.storage import fingerprint, local_path
 from attent_jax.data import imagenet
 from attent_jax.data.class_files import read_class_names
 from attent_jax.data.classes import are_imagenet, display_names, match_labels
 from attent_jax.data.dataset import Dataset
+from attent_jax.engine.workspace import UNFINISHED
 from attent_jax.experiments.inputs import check_preprocessing, open_images, open_model, sample_sizes
 from attent_jax.experiments.run_folder import RESULT, outcome, read_result
 from attent_jax.models.config import ViTConfig
 from attent_jax.models.load import looks_like_model
+from attent_jax.models.resnet import ResNetConfig
 from attent_jax.stats.statistics import MANIFEST, load_statistics
 
 Lines = Iterator[tuple[str, object]]
@@ -32,11 +34,13 @@ class Inspect:
 
 
 def inspect(settings: Inspect) -> None:
-    path = local_path(settings.path)
+    path = as_path(settings.path.removeprefix("tfds:") or settings.path)
     if (path / RESULT).exists():
         lines = _of_run(path)
     elif (path / MANIFEST).exists():
         lines = _of_statistics(path)
+    elif (path / UNFINISHED).exists():
+        lines = iter([("unfinished", "repeat the command that began it, and it goes on")])
     elif not settings.path.startswith("tfds:") and looks_like_model(settings.path):
         lines = _of_model(replace(settings.model, model=settings.path))
     else:
@@ -59,7 +63,7 @@ def _of_data(settings: Inspect) -> Lines:
         names, count = checkpoint.class_names, checkpoint.config.classes
         size, resize = checkpoint.config.image_size, checkpoint.resize
     elif settings.model.classes is not None:
-        names = read_class_names(local_path(settings.model.classes))
+        names = read_class_names(as_path(settings.model.classes))
         count = len(names)
     segments = opened.segments(settings.model.image_size or size, resize)
     first = opened.datasets[0]
@@ -105,15 +109,7 @@ def _of_model(settings: ModelSettings) -> Lines:
     config, names = checkpoint.config, checkpoint.class_names
     yield "model", checkpoint.format
     yield "parameters", f"{sum(weight.size for weight in checkpoint.weights.values()):,}"
-    yield (
-        "architecture",
-        (
-            f"ViT, {config.depth} blocks, width {config.width}, {config.heads} heads, MLP "
-            f"{config.mlp_width}, patch {config.patch_size}, {config.tokens} tokens"
-        ),
-    )
-    yield "pooling", config.pooling + (", then pre-logits" if config.pre_logits_width else "")
-    yield "numerics", f"{config.gelu} GELU, LayerNorm epsilon {config.norm_epsilon:g}"
+    yield from _of_vit(config) if isinstance(config, ViTConfig) else _of_resnet(config)
     if not checkpoint.has_head:
         yield "classes", "the head is missing or all zero, so it cannot adapt"
     elif are_imagenet(names, config.classes):
@@ -129,6 +125,19 @@ def _of_model(settings: ModelSettings) -> Lines:
     yield "fingerprint", checkpoint.fingerprint
 
 
+def _of_vit(config: ViTConfig) -> Lines:
+    sizes = f"width {config.width}, {config.heads} heads, MLP {config.mlp_width}"
+    tokens = f"patch {config.patch_size}, {config.tokens} tokens"
+    yield "architecture", f"ViT, {config.depth} blocks, {sizes}, {tokens}"
+    yield "pooling", config.pooling + (", then pre-logits" if config.pre_logits_width else "")
+    yield "numerics", f"{config.gelu} GELU, LayerNorm epsilon {config.norm_epsilon:g}"
+
+
+def _of_resnet(config: ResNetConfig) -> Lines:
+    kind = "bottleneck" if config.bottlenecks else "basic"
+    yield "architecture", f"ResNet, {config.depths} {kind} blocks of widths {config.widths}"
+
+
 def _of_statistics(path: Path) -> Lines:
     statistics = load_statistics(path)
     identity = statistics.identity
@@ -140,7 +149,7 @@ def _of_statistics(path: Path) -> Lines:
     yield "normalisation", f"mean {identity.pixel_mean}, deviation {identity.pixel_std}"
     yield "preprocessing", statistics.preprocessing
     yield "weights", identity.weights_fingerprint
-    yield "fingerprint", fingerprint(statistics.arrays())
+    yield "fingerprint", statistics.fingerprint
 
 
 def _of_run(path: Path) -> Lines:

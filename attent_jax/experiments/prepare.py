@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from attent_jax.core.errors import InputError
+from attent_jax.core.paths import as_path, is_file, local_copy
 from attent_jax.core.progress import progress
 from attent_jax.core.settings import required, setting
-from attent_jax.core.storage import check_folder, local_path, staged
+from attent_jax.core.storage import check_folder, staged
 from attent_jax.data.archives import expected_checksum, unpack, verify
 from attent_jax.data.corruptions.catalogue import parse_severities
 
@@ -22,11 +23,12 @@ class Prepare:
 
 
 def prepare(settings: Prepare) -> None:
-    archive, out = local_path(settings.archive), local_path(settings.out)
+    archive, out = as_path(settings.archive), as_path(settings.out)
     severities = parse_severities(settings.severities)
-    if not archive.is_file():
+    if not is_file(archive):
         raise InputError(f"{archive} is not a file: give a downloaded archive")
     check_folder(out)
+    archive = local_copy(archive)
     checksum, size = settings.checksum or expected_checksum(archive), archive.stat().st_size
 
     def check_target(name: PurePosixPath) -> None:

@@ -1,8 +1,7 @@
 """The files of a run."""
 
 import csv
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +10,12 @@ from flax.traverse_util import unflatten_dict
 
 from attent_jax.core.contracts import Weights
 from attent_jax.core.storage import read_versioned_json, save_arrays
+from attent_jax.engine.workspace import Layout
 
-FORMAT_VERSION = 1
 RESULT = "result.json"
+PREDICTIONS, STEPS, ENTROPY_SHIFT = "predictions.csv", "steps.csv", "entropy_shift.csv"
+_PARAMS = "params"
+RUN = Layout(RESULT, format_version=1, others=(PREDICTIONS, STEPS, ENTROPY_SHIFT, _PARAMS))
 
 
 class Prediction(NamedTuple):
@@ -32,6 +34,17 @@ class StepRow(NamedTuple):
     loss: float | None = None
     grad_norm: float | None = None
     skipped: bool | None = None
+    reconstruction: float | None = None
+
+
+class EntropyShift(NamedTuple):
+    """A head's mean attention entropy, less the source's."""
+
+    segment: int
+    layer: int
+    head: int
+    first_batch: float
+    second_half: float | None
 
 
 def _as_cell(value: object) -> object:
@@ -42,30 +55,24 @@ def _as_cell(value: object) -> object:
     return f"{value:.7g}" if isinstance(value, float) else value
 
 
-@contextmanager
-def csv_table(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Iterable[tuple]], None]]:
-    """Yields a function that appends rows, so that memory does not grow with the stream."""
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-
-        def append(rows: Iterable[tuple]) -> None:
-            writer.writerows(map(_as_cell, row) for row in rows)
-            file.flush()
-
-        yield append
+        writer.writerows(map(_as_cell, row) for row in rows)
 
 
 def save_params(folder: Path, params: Weights) -> None:
     if params:
-        save_arrays(folder / "params", unflatten_dict(jax.device_get(params), sep="/"))
+        save_arrays(folder / _PARAMS, unflatten_dict(jax.device_get(params), sep="/"))
 
 
 def outcome(part: Mapping[str, Any]) -> str:
     """Of a result, or of one of its segments."""
     error = "no labels" if part["error"] is None else f"error {part['error']:.2f} %"
-    return f"{part['images']} images, {error}"
+    score = part["reconstruction"]
+    return f"{part['images']} images, {error}" + (f", reconstruction {score:.3f}" if score else "")
 
 
 def read_result(folder: Path) -> dict[str, Any]:
-    return read_versioned_json(folder / RESULT, FORMAT_VERSION, "copy the run again")
+    return read_versioned_json(folder / RESULT, RUN.format_version, "copy the run again")

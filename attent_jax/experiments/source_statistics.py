@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from attent_jax.core.errors import InputError
+from attent_jax.core.settings import DEFAULT_MODEL
 from attent_jax.experiments.inputs import identity_of
 from attent_jax.methods.catalogue import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
@@ -18,15 +20,23 @@ log = logging.getLogger(__name__)
 _ENOUGH_IMAGES = 10
 
 
+@cache
+def _load_shipped() -> Statistics:
+    return load_statistics(SHIPPED)
+
+
+def fits_shipped_statistics(checkpoint: Checkpoint) -> bool:
+    return _load_shipped().identity.mismatch(identity_of(checkpoint)) is None
+
+
 def shipped_statistics(checkpoint: Checkpoint) -> Statistics:
-    statistics = load_statistics(SHIPPED)
-    if statistics.identity.mismatch(identity_of(checkpoint)):
+    if not fits_shipped_statistics(checkpoint):
         raise InputError(
-            "this method needs source statistics, and the shipped ones fit only "
-            f"{statistics.model} as published: run `attent collect` with this model and give "
-            "--stats, or use --method tent"
+            f"this method needs source statistics, and the shipped ones fit only {DEFAULT_MODEL} "
+            "as published: run `attent collect` with this model and give --stats, or use "
+            "--method tent"
         )
-    return statistics
+    return _load_shipped()
 
 
 def choose_statistics(

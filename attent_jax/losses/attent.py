@@ -2,7 +2,8 @@
 
 import math
 
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
 
 from attent_jax.core.contracts import Loss, Outputs, SourceStatistics
 from attent_jax.core.rows import Rows
@@ -16,10 +17,27 @@ def attent(order: int) -> Loss:
     norm taken over the T query tokens.
     """
 
-    def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Float[Array, ""]:
-        entropy = outputs.attention_entropy
+    def evaluate(
+        outputs: Outputs, source: SourceStatistics, rows: Rows, order: ArrayLike = order
+    ) -> Float[Array, ""]:
+        entropy, goal = outputs.attention_entropy, source["attention_entropy"]
         assert entropy is not None
         span = math.log(entropy.shape[-1])  # an entropy over T keys lies between 0 and log T
-        return cmd(rows.moments(entropy, order), source["attention_entropy"][:order], span).mean()
+        # The moments above K are given their goal, so that K need not be known when compiling.
+        matched = jnp.arange(len(goal)).reshape(-1, 1, 1, 1) < order
+        return cmd(jnp.where(matched, rows.moments(entropy, len(goal)), goal), goal, span).mean()
 
-    return Loss(evaluate, needs=frozenset({"attention_entropy"}), reads_entropy=True)
+    return Loss(
+        evaluate,
+        needs=frozenset({"attention_entropy"}),
+        reads_entropy=True,
+        knobs={"order": order},
+        observe=_entropy_shift,
+    )
+
+
+def _entropy_shift(outputs: Outputs, source: SourceStatistics, rows: Rows) -> dict[str, Array]:
+    """How far each head's mean entropy lies above the source's."""
+    assert outputs.attention_entropy is not None
+    shift = rows.mean(outputs.attention_entropy) - source["attention_entropy"][0]
+    return {"entropy_shift": shift.mean(axis=-1)}

@@ -1,6 +1,6 @@
 """Methods by name, with their published settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -72,6 +72,12 @@ class MethodChoice(NamedTuple):
     settings: MethodSettings  # those that the method reads, with the published values filled in
     needs: frozenset[str]  # names of source statistics
     build: Callable[[Model], Method]
+    reads_entropy: bool = False
+
+    @property
+    def program(self) -> Hashable:
+        """Equal for choices whose steps differ only in numbers that the state holds."""
+        return self.settings.method, self.settings.params, self.needs
 
 
 def choose_method(settings: MethodSettings) -> MethodChoice:
@@ -102,4 +108,5 @@ def choose_method(settings: MethodSettings) -> MethodChoice:
         MethodSettings("+".join(names), **used),
         needs=frozenset().union(*(loss.needs for loss in losses)),
         build=lambda model: descent(model, losses, select, **optimizer),
+        reads_entropy=any(loss.reads_entropy for loss in losses),
     )

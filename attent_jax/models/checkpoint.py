@@ -15,8 +15,10 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
 from attent_jax.core.storage import fingerprint
 from attent_jax.models.config import ViTConfig, weight_shapes
+from attent_jax.models.resnet import ResNetConfig
 
 Arrays = dict[str, np.ndarray]
+Config = ViTConfig | ResNetConfig
 
 _COPYING_THREADS = 2  # transposing the weights is a large part of a start
 
@@ -24,7 +26,7 @@ _COPYING_THREADS = 2  # transposing the weights is a large part of a start
 @dataclass(frozen=True)
 class Checkpoint:
     format: str
-    config: ViTConfig
+    config: Config
     weights: Weights
     # Of the canonical arrays as stored: resizing positions or masking classes leaves it alone.
     fingerprint: str
@@ -38,7 +40,7 @@ class Checkpoint:
 
 
 def unsupported(source: object, what: str) -> InputError:
-    return InputError(f"{source} has {what}, which is not supported: give a plain ViT")
+    return InputError(f"{source} has {what}, which is not supported: give a plain ViT or ResNet")
 
 
 def refuse_parts(source: object, names: Collection[str], parts: Mapping[str, str]) -> None:
@@ -84,7 +86,17 @@ def assemble(
         pre_logits_width=features,
         **settings,
     )
+    return checked(source, format, config, arrays, weight_shapes(config), **details)
 
+
+def checked(
+    source: object,
+    format: str,
+    config: Config,
+    arrays: Arrays,
+    shapes: Mapping[str, tuple[int, ...]],
+    **details: Any,
+) -> Checkpoint:
     def damaged(cause: str) -> InputError:
         return InputError(f"{source} is damaged ({cause}): download or save it again")
 
@@ -94,7 +106,7 @@ def assemble(
     if names is not None and len(names) != config.classes:
         raise damaged(f"it names {len(names)} classes and predicts {config.classes}")
 
-    def checked(name: str, shape: tuple[int, ...]) -> Array:
+    def converted(name: str, shape: tuple[int, ...]) -> Array:
         stored = arrays[name]
         if stored.shape != shape:
             raise damaged(f"{name} has shape {stored.shape} where {shape} belongs")
@@ -105,7 +117,6 @@ def assemble(
             raise damaged(f"{name} holds NaN or infinity")
         return jnp.asarray(values)
 
-    shapes = weight_shapes(config)
     with ThreadPoolExecutor(_COPYING_THREADS) as pool:
-        weights = dict(zip(shapes, pool.map(checked, shapes, shapes.values()), strict=True))
+        weights = dict(zip(shapes, pool.map(converted, shapes, shapes.values()), strict=True))
     return Checkpoint(format, config, weights, fingerprint(weights), **details)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, Model, Outputs, Weights
+from attent_jax.core.rows import Rows
 from attent_jax.core.settings import Precision
 from attent_jax.models.config import ViTConfig
 from attent_jax.models.lean_ops import attend, gelu, product_precision, standardise
@@ -21,7 +22,9 @@ Tokens = Float[Array, "batch tokens width"]
 
 
 def fast_model(config: ViTConfig, slicing: Slicing, precision: Precision = "float32") -> Model:
-    def model(weights: Weights, images: Images, *, entropy: bool = False) -> Outputs:
+    def model(
+        weights: Weights, images: Images, *, entropy: bool = False, rows: Rows | None = None
+    ) -> Outputs:
         matrices = as_matrices(weights, precision)  # once, and not for each slice
 
         def run_slice(images: Images) -> Outputs:

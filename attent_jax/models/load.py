@@ -4,6 +4,7 @@ import re
 import shlex
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from attent_jax.core.errors import InputError, reading
-from attent_jax.core.storage import local_path
+from attent_jax.core.paths import as_path, is_remote, local_copy
 from attent_jax.models import google, hub
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.huggingface import read_huggingface
 from attent_jax.models.positions import resize_positions, sincos_positions
+from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.timm import read_timm
 from attent_jax.models.torch_layout import SHARD_INDEX, read_json
 
@@ -26,7 +28,7 @@ _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA")
 
 def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
     """`model` is a path, or else a name on Hugging Face. Nothing is ever unpickled."""
-    path = local_path(model)
+    path = as_path(model)
     if not path.exists():
         if not _is_hub_name(model):
             raise InputError(
@@ -35,6 +37,10 @@ def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
             )
         path = hub.fetch(model)
     with reading(f"the model {model}", "download or save it again"):
+        if is_remote(path):
+            has_shards = path.name == SHARD_INDEX
+            shards = path.parent.glob("*.safetensors") if has_shards else []
+            path = local_copy(path, beside=[*path.parent.glob("*config.json"), *shards])
         checkpoint = _read_folder(path) if path.is_dir() else _read_file(path)
     return checkpoint if image_size is None else with_image_size(checkpoint, image_size)
 
@@ -45,14 +51,14 @@ def _is_hub_name(model: str) -> bool:
 
 def looks_like_model(name: str) -> bool:
     """Tells a model from data, without reading either whole."""
-    path = local_path(name)
+    path = as_path(name)
     if not path.exists():
         return _is_hub_name(name) and not path.parent.exists()
     if path.is_dir():
         return _find_weights(path) is not None
-    if path.suffix.lower() == ".npz" and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return any("/" in member for member in archive.namelist())
+    if path.suffix.lower() == ".npz":
+        with path.open("rb") as file, suppress(zipfile.BadZipFile):
+            return any("/" in member for member in zipfile.ZipFile(file).namelist())
     return path.name.endswith((*_FILE_SUFFIXES, SHARD_INDEX)) or path.name.startswith("checkpoint")
 
 
@@ -114,6 +120,8 @@ def _pickle_refusal(path: Path) -> InputError:
 
 def with_image_size(checkpoint: Checkpoint, image_size: int) -> Checkpoint:
     old = checkpoint.config
+    if isinstance(old, ResNetConfig):
+        return replace(checkpoint, config=replace(old, image_size=image_size))
     if image_size % old.patch_size:
         raise InputError(
             f"--image-size {image_size} does not fit the model's patches: give a multiple of "

@@ -7,13 +7,13 @@ from attent_jax.core.errors import InputError
 
 
 def layer_norms(weights: Weights) -> Weights:
-    """The scale and bias of every LayerNorm, the final one too."""
-    return {path: value for path, value in weights.items() if _is_layer_norm(path)}
+    """The scale and bias of every LayerNorm, the final one too; or of every BatchNorm."""
+    return {path: value for path, value in weights.items() if _is_affine_of_norm(path)}
 
 
-def _is_layer_norm(path: str) -> bool:
-    module = path.rpartition("/")[0].rpartition("/")[2]
-    return "norm" in module.lower()
+def _is_affine_of_norm(path: str) -> bool:
+    module, _, leaf = path.rpartition("/")
+    return "norm" in module.rpartition("/")[2].lower() and leaf in ("scale", "bias")
 
 
 def class_token(weights: Weights) -> Weights:

@@ -22,8 +22,9 @@ Tree = TypeVar("Tree")
 _CPU_TOKENS = 400
 # Enough rows to keep an accelerator busy when memory is to be spared.
 _ACCELERATOR_TOKENS = 3200
+_TRAINING_TOKENS = 1600
 # The share of a device's memory for activations. Weights and working space need the rest.
-_ACTIVATION_SHARE = 0.6
+ACTIVATION_SHARE = 0.6
 
 
 class Slicing(NamedTuple):
@@ -40,11 +41,7 @@ def choose_slicing(
     all_weights: bool = False,
 ) -> Slicing:
     """Keeps all activations if they fit. A CPU takes small slices, an accelerator large ones."""
-    # A block keeps two LayerNorm outputs, the query, key and value, and GELU's 16-bit slope.
-    kept_bytes = config.depth * config.tokens * (4 * 5 * config.width + 2 * config.mlp_width)
-    if all_weights:  # a kernel's gradient needs its input as well
-        kept_bytes += config.depth * config.tokens * 4 * (3 * config.width + config.mlp_width)
-    room = int(_ACTIVATION_SHARE * device_bytes / kept_bytes)
+    room = _images_that_fit(config, device_bytes, all_weights)
     recompute = memory == "low" or images_a_device > room
     if platform == "cpu":
         largest = _CPU_TOKENS // config.tokens
@@ -52,8 +49,30 @@ def choose_slicing(
         largest = min(room, _ACCELERATOR_TOKENS // config.tokens)
     else:
         largest = room
-    slices = math.ceil(images_a_device / max(largest, 1))
-    return Slicing(math.ceil(images_a_device / slices), recompute)  # even slices need least padding
+    return Slicing(_even_part(images_a_device, largest), recompute)
+
+
+def choose_micro_batch(
+    config: ViTConfig, images_a_device: int, platform: str, device_bytes: int, memory: Memory
+) -> int:
+    """For accumulating the gradient of every weight, where each part costs a pass over them all."""
+    largest = _images_that_fit(config, device_bytes, all_weights=True)
+    if platform == "cpu" or memory == "low":
+        largest = min(largest, _TRAINING_TOKENS // config.tokens)
+    return _even_part(images_a_device, largest)
+
+
+def _images_that_fit(config: ViTConfig, device_bytes: int, all_weights: bool) -> int:
+    # A block keeps two LayerNorm outputs, the query, key and value, and GELU's 16-bit slope.
+    kept_bytes = config.depth * config.tokens * (4 * 5 * config.width + 2 * config.mlp_width)
+    if all_weights:  # a kernel's gradient needs its input as well
+        kept_bytes += config.depth * config.tokens * 4 * (3 * config.width + config.mlp_width)
+    return int(ACTIVATION_SHARE * device_bytes / kept_bytes)
+
+
+def _even_part(whole: int, largest: int) -> int:
+    """Even parts need the least padding."""
+    return math.ceil(whole / math.ceil(whole / max(largest, 1)))
 
 
 def map_slices(
@@ -63,8 +82,17 @@ def map_slices(
     count, size = len(inputs), slicing.images
     if count <= size:
         return function(inputs)
-    padded = jnp.pad(inputs, [(0, -count % size)] + [(0, 0)] * (inputs.ndim - 1))
     if slicing.recompute:
         function = jax.checkpoint(function, prevent_cse=False)
-    sliced = jax.lax.map(function, padded.reshape(-1, size, *inputs.shape[1:]))
+    sliced = jax.lax.map(function, in_slices(inputs, size))
+    return joined(sliced, count)
+
+
+def in_slices(rows: Shaped[Array, "batch *shape"], size: int) -> Shaped[Array, "n size *shape"]:
+    """The last slice is filled with zeros."""
+    padded = jnp.pad(rows, [(0, -len(rows) % size)] + [(0, 0)] * (rows.ndim - 1))
+    return padded.reshape(-1, size, *rows.shape[1:])
+
+
+def joined(sliced: Tree, count: int) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], sliced)

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, Model, Outputs, Weights
 from attent_jax.core.quantities import entropy_of
+from attent_jax.core.rows import Rows
 
 
 def apply_sowing(
@@ -26,7 +27,9 @@ def apply_sowing(
 
 
 def sown_model(module: nn.Module) -> Model:
-    def model(weights: Weights, images: Images, *, entropy: bool = False) -> Outputs:
+    def model(
+        weights: Weights, images: Images, *, entropy: bool = False, rows: Rows | None = None
+    ) -> Outputs:
         outputs, attention = apply_sowing(module, weights, images)
         return outputs._replace(attention_entropy=entropy_of(attention)) if entropy else outputs
 

@@ -1,4 +1,4 @@
-"""ViTs saved by timm, as safetensors."""
+"""ViTs and ResNets saved by timm, as safetensors."""
 
 import logging
 import re
@@ -10,6 +10,7 @@ import numpy as np
 from attent_jax.core.errors import InputError
 from attent_jax.core.resize import Resize
 from attent_jax.models.checkpoint import (
+    Arrays,
     Checkpoint,
     assemble,
     refuse_leftovers,
@@ -17,6 +18,8 @@ from attent_jax.models.checkpoint import (
     unsupported,
 )
 from attent_jax.models.positions import with_class_position
+from attent_jax.models.resnet import ResNetConfig
+from attent_jax.models.resnet_layouts import TIMM, assemble_resnet
 from attent_jax.models.torch_layout import (
     for_each_block,
     per_channel,
@@ -73,14 +76,17 @@ _UNSUPPORTED = {
 def read_timm(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
     """`config` is timm's config.json, or empty for a bare file."""
     tensors = read_tensors(weights_file)
+    if "layer1.0.conv1.weight" in tensors:
+        return _read_resnet(weights_file, config, tensors)
     if "pos_embed" not in tensors:
         if config:
             raise unsupported(weights_file, f"the architecture {config['architecture']!r}")
-        raise InputError(f"{weights_file} is not a timm ViT: put the model's config.json beside it")
+        raise InputError(
+            f"{weights_file} is no timm ViT or ResNet: put the model's config.json beside it"
+        )
     refuse_parts(weights_file, tensors, _UNSUPPORTED)
     arguments, data = config.get("model_args", {}), config.get("pretrained_cfg", config)
-    if unknown := [name for name in arguments if not re.fullmatch(_UNDERSTOOD_ARGUMENTS, name)]:
-        raise unsupported(weights_file, f"the model argument {unknown[0]!r}")
+    _refuse_arguments(weights_file, arguments, _UNDERSTOOD_ARGUMENTS)
     refuse_oblong(weights_file, arguments.get("img_size", 224))
     heads = _count_heads(weights_file, config, tensors["pos_embed"].shape[-1])
     pooling = _pooling(weights_file, config, "cls_token" in tensors, "fc_norm.weight" in tensors)
@@ -113,16 +119,46 @@ def read_timm(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
         "pixel_mean": per_channel(data.get("mean", 0.5)),
         "pixel_std": per_channel(data.get("std", 0.5)),
     }
+    return assemble(weights_file, "timm", arrays, settings, **_details(config))
+
+
+def _read_resnet(path: Path, config: dict[str, Any], tensors: Arrays) -> Checkpoint:
+    """torchvision's names are the same."""
+    if config and not re.fullmatch(r"(wide_)?resnet\d+(_2)?", config["architecture"]):
+        raise unsupported(path, f"the architecture {config['architecture']!r}")
+    _refuse_arguments(path, config.get("model_args", {}), r"num_classes|layers|channels|drop\w*")
+    if config.get("global_pool", "avg") != "avg":
+        raise unsupported(path, f"{config['global_pool']!r} pooling")
+    data, usual = config.get("pretrained_cfg", config), ResNetConfig()
+    if "mean" not in data:
+        log.warning(
+            "%s has no config.json with its normalisation, so it is read with ImageNet's mean and "
+            "deviation; if that is wrong, put timm's config.json beside it",
+            path,
+        )
+    settings = {
+        "image_size": data.get("input_size", [usual.image_size])[-1],
+        "pixel_mean": per_channel(data.get("mean", usual.pixel_mean)),
+        "pixel_std": per_channel(data.get("std", usual.pixel_std)),
+    }
+    return assemble_resnet(path, "timm", tensors, TIMM, settings, **_details(config))
+
+
+def _refuse_arguments(path: Path, arguments: dict[str, Any], understood: str) -> None:
+    if unknown := [name for name in arguments if not re.fullmatch(understood, name)]:
+        raise unsupported(path, f"the model argument {unknown[0]!r}")
+
+
+def _details(config: dict[str, Any]) -> dict[str, Any]:
+    data, names = config.get("pretrained_cfg", config), config.get("label_names")
     resize = Resize(
         crop_fraction=min(data.get("crop_pct", 0.9), 1),
         squash=data.get("crop_mode") == "squash",
         interpolation=data.get("interpolation", "bicubic"),
     )
-    names = config.get("label_names")
     if isinstance(names, dict):
         names = [names[str(index)] for index in range(len(names))]
-    class_names = tuple(map(str, names)) if names else None
-    return assemble(weights_file, "timm", arrays, settings, class_names=class_names, resize=resize)
+    return {"class_names": tuple(map(str, names)) if names else None, "resize": resize}
 
 
 def _count_heads(path: Path, config: dict[str, Any], width: int) -> int:

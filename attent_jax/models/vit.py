@@ -4,6 +4,7 @@ This is the definition. `fast_vit` computes the same thing and is tested against
 """
 
 from functools import partial
+from typing import Protocol
 
 import flax.linen as nn
 import jax
@@ -18,7 +19,14 @@ FLOAT32 = jax.lax.Precision.HIGHEST
 Dense = partial(nn.Dense, precision=FLOAT32)
 
 
-def normalise_pixels(config: ViTConfig, images: Images) -> Float[Array, "batch height width 3"]:
+class Normalisation(Protocol):
+    @property
+    def pixel_mean(self) -> tuple[float, ...]: ...
+    @property
+    def pixel_std(self) -> tuple[float, ...]: ...
+
+
+def normalise_pixels(config: Normalisation, images: Images) -> Float[Array, "batch height width 3"]:
     scaled = images.astype(jnp.float32) / 255
     return (scaled - jnp.array(config.pixel_mean)) / jnp.array(config.pixel_std)
 

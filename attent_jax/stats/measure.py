@@ -17,6 +17,7 @@ from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances
 class Labels(NamedTuple):
     indices: Sequence[int]
     classes: int
+    rows: np.ndarray  # those of the padded batch that hold an image
 
 
 class Statistic(NamedTuple):
@@ -43,7 +44,7 @@ def _counts_and_means(
     features: Float[np.ndarray, "padded width"], labels: Labels
 ) -> Float[np.ndarray, "classes 1+width"]:
     table = np.zeros((labels.classes, 1 + features.shape[1]))
-    np.add.at(table, np.array(labels.indices), np.insert(features[: len(labels.indices)], 0, 1, 1))
+    np.add.at(table, np.array(labels.indices), np.insert(features[labels.rows], 0, 1, axis=1))
     table[:, 1:] /= np.maximum(table[:, :1], 1)
     return table
 

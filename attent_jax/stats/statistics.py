@@ -1,7 +1,10 @@
 """Source statistics as they are stored, and which models they may be used with."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +20,7 @@ from attent_jax.stats.merging import Entry
 
 FORMAT_VERSION = 1
 MANIFEST = "statistics.json"
+ARRAYS = "arrays"
 SHIPPED = Path(__file__).parent / "shipped" / "vit-base-patch16-224"
 
 
@@ -54,33 +58,38 @@ class Statistics:
     def images(self) -> int:
         return max(entry.images for entry in self.entries.values())
 
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.arrays())
+
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: entry.values.astype(np.float32) for name, entry in self.entries.items()}
 
 
-def save_statistics(statistics: Statistics, folder: Path) -> None:
-    arrays = statistics.arrays()
-    save_arrays(folder / "arrays", arrays)
+def save_statistics(statistics: Statistics, folder: Path, job: Mapping[str, Any]) -> None:
+    """`job` tells how they were measured."""
+    save_arrays(folder / ARRAYS, statistics.arrays())
     manifest = {
         "format_version": FORMAT_VERSION,
         "images": {name: entry.images for name, entry in statistics.entries.items()},
-        "fingerprint": fingerprint(arrays),
+        "fingerprint": statistics.fingerprint,
         "identity": asdict(statistics.identity),
         "model": statistics.model,
         "preprocessing": statistics.preprocessing,
         "note": statistics.note,
+        **job,
     }
     write_json(folder / MANIFEST, manifest)
 
 
 def load_statistics(folder: Path) -> Statistics:
-    if not (folder / MANIFEST).is_file():
+    if not (folder / MANIFEST).exists():
         problem = f"has no {MANIFEST}" if folder.exists() else "does not exist"
         raise InputError(f"--stats {folder} {problem}: give the --out of `attent collect`")
     fix = "copy the statistics again, or run `attent collect`"
     manifest = read_versioned_json(folder / MANIFEST, FORMAT_VERSION, fix)
     with reading(f"the statistics in {folder}", fix):
-        arrays = load_arrays(folder / "arrays")
+        arrays = load_arrays(folder / ARRAYS)
         if fingerprint(arrays) != manifest["fingerprint"]:
             raise ValueError("their values do not match their fingerprint")
         stored = manifest["identity"]

@@ -1,0 +1,114 @@
+"""Paths on a disk or in a bucket.
+
+A gs:// path is an `etils.epath.Path`. It passes for a `pathlib.Path` in all that the project does
+with one, but for what the functions here are for.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+from attent_jax.core.errors import InputError, reading
+
+REQUESTS_AT_ONCE = 32  # a bucket answers slowly, but to many
+
+_local_copies: list[str] = []
+
+
+def as_path(text: str) -> Path:
+    if not text:
+        raise InputError("a path is empty: name a file or folder")
+    if text.startswith("gs://"):
+        _check_bucket(text.split("/")[2])
+        return _in_bucket(text)
+    if "://" in text:  # Path() would quietly make this a local folder named "s3:"
+        raise InputError(f"{text} is a URL: give a local path or a gs:// one")
+    return Path(os.path.expanduser(text))  # noqa: PTH111  # Path's own raises on "~name"
+
+
+def _in_bucket(text: str) -> Path:
+    import fsspec.config
+    from etils import epath
+
+    # A cached listing would hide what other hosts write.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return cast(Path, epath.Path(text))
+
+
+@cache
+def _check_bucket(name: str) -> None:
+    with reading(f"gs://{name}", "check its name and your credentials, and install gcsfs"):
+        if not (name and _in_bucket(f"gs://{name}").exists()):
+            raise FileNotFoundError("no such bucket")
+
+
+def is_remote(path: os.PathLike[str] | str) -> bool:
+    return not isinstance(path, Path | str)
+
+
+def absolute(path: Path) -> Path:
+    return path if is_remote(path) else path.absolute()
+
+
+def resolved(path: Path) -> Path:
+    return path if is_remote(path) else path.resolve()
+
+
+def is_file(path: Path) -> bool:
+    return path.exists() and not path.is_dir()
+
+
+def remove(path: Path) -> None:
+    """Removes a file or a whole folder, if it is there."""
+    if not path.is_dir():
+        path.unlink(missing_ok=True)
+    elif is_remote(path):
+        path.rmtree()  # type: ignore[attr-defined]
+    else:
+        shutil.rmtree(path)
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    """`path` itself, if it is a file."""
+    if path.is_dir():
+        for entry in path.iterdir():
+            if entry != path:  # a bucket may list a folder's own marker
+                yield from files_under(entry)
+    else:
+        yield path
+
+
+def copy_files(files: Iterable[Path], source: Path, target: Path) -> None:
+    """Copies files under `source` to the same places under `target`."""
+
+    def copy(file: Path) -> None:
+        destination = target.joinpath(*file.parts[len(source.parts) :])
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("rb") as old, destination.open("wb") as new:
+            shutil.copyfileobj(old, new, 2**22)
+
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        list(pool.map(copy, files))
+
+
+def local_copy(path: Path, beside: Iterable[Path] = ()) -> Path:
+    """For libraries that read only from a disk. `beside` are neighbours that must come along."""
+    if not is_remote(path):
+        return path
+    if not path.exists():
+        raise InputError(f"{path} does not exist: check the path")
+    _local_copies.append(tempfile.mkdtemp(prefix="attent-"))
+    # The copy keeps the whole path, so that a message about it is recognised.
+    folder = Path(_local_copies[-1], *path.parent.parts[1:])
+    copy_files({*files_under(path), *filter(is_file, beside)}, path.parent, folder)
+    return folder / path.name
+
+
+def remove_local_copies() -> None:
+    while _local_copies:
+        shutil.rmtree(_local_copies.pop(), ignore_errors=True)

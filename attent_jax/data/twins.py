@@ -1,0 +1,57 @@
+"""Each corrupted image's clean twin."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import PurePath
+
+import numpy as np
+
+from attent_jax.core.errors import InputError
+from attent_jax.core.paths import as_path
+from attent_jax.core.resize import PAPER_RESIZE
+from attent_jax.data.batches import Companion, Segment
+from attent_jax.data.dataset import Record
+from attent_jax.data.listing import list_images, without_suffixes
+
+
+class CleanFolder:
+    """Finds a photo by the name of its corrupted copy, in a flat folder or in class folders."""
+
+    def __init__(self, folder: str) -> None:
+        self._root = as_path(folder)
+        if not self._root.is_dir():
+            raise InputError(f"--clean {folder} is not a folder: give the uncorrupted photos")
+        self._by_name = defaultdict(list)
+        for file in list_images(self._root):
+            self._by_name[without_suffixes(file.rpartition("/")[2])].append(file)
+
+    def twin(self, record: Record) -> Record:
+        path = f"/{without_suffixes(record.name)}"
+        files = self._by_name.get(path.rpartition("/")[2], [])
+        if len(files) > 1:  # the same name in several classes
+            files = [file for file in files if path.endswith(f"/{without_suffixes(file)}")]
+        if len(files) != 1 or not isinstance(record.image, PurePath | bytes):
+            raise InputError(
+                f"--clean {self._root} has no one photo named like {record.name}: give the folder "
+                "that the corrupted files were made from"
+            )
+        return record._replace(image=self._root / files[0])
+
+
+def with_twins(segment: Segment, clean: CleanFolder | None) -> Segment:
+    """Every twin is looked up now, so that a missing one stops a run before it starts."""
+    pipeline = replace(segment.pipeline, corruption=None)
+    blank = np.zeros((pipeline.size, pipeline.size, 3), np.uint8)
+    if segment.pipeline.corruption is not None:
+        return replace(segment, companion=Companion(lambda r: pipeline.pixels(r, 0), blank))
+    if segment.dataset.corruption is None:
+        raise InputError(
+            "--reconstruction compares corrupted images with clean ones: give --corrupt, or "
+            "ImageNet-C with --clean"
+        )
+    if clean is None:
+        raise InputError("--reconstruction needs each image's clean twin: give --clean DIR")
+    for index in segment.order.tolist():
+        clean.twin(segment.dataset.record(index))
+    cropping = replace(pipeline, resize=PAPER_RESIZE)  # as the release did before it corrupted
+    return replace(segment, companion=Companion(lambda r: cropping.pixels(clean.twin(r), 0), blank))

@@ -1,0 +1,47 @@
+"""A job is all that decides a result. Two starts, or two hosts, may share work only on one job."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from attent_jax.core.errors import InputError
+from attent_jax.core.settings import flag_of
+from attent_jax.engine.team import Team
+
+# Paths may move, and their fingerprints stand for them. Skipping changes no step that succeeded.
+_NOT_COMPARED = {"data", "model", "stats", "classes", "labels", "frost", "clean", "skip_unreadable"}
+
+
+class Job(TypedDict):
+    settings: dict[str, Any]  # by the names of their flags
+    fingerprints: dict[str, Any]  # of what the paths among them lead to
+
+
+def difference(theirs: Mapping[str, Any], ours: Job) -> str | None:
+    """How `theirs` differs, in words, in whatever `ours` knows so far."""
+    ours = json.loads(json.dumps(ours))  # as it would be stored
+    found = [
+        f"{flag_of(name)} {_spell(other)} where this has {_spell(value)}"
+        for name, value in ours["settings"].items()
+        if name not in _NOT_COMPARED and (other := theirs["settings"].get(name)) != value
+    ]
+    found += [
+        f"other {name.replace('_', ' ')}"
+        for name, value in ours["fingerprints"].items()
+        if theirs["fingerprints"].get(name) != value
+    ]
+    return ", and ".join(found[:3]) or None
+
+
+def _spell(value: Any) -> str:
+    return "unset" if value is None else {"True": "on", "False": "off"}.get(str(value), str(value))
+
+
+def check_agreement(team: Team, job: Job) -> None:
+    jobs = team.share(job)
+    for host, theirs in enumerate(jobs[1:], 1):
+        if found := difference(theirs, jobs[0]):
+            raise InputError(
+                f"the hosts disagree: host {host} has {found.replace(' this ', ' host 0 ')}; run "
+                "the same command on the same files on each"
+            )

@@ -1,0 +1,177 @@
+"""An output folder that a job may be killed in at any moment, and come back to.
+
+Until the job is finished, all of it lies in one hidden folder. Every file there appears whole or
+not at all, and the checkpoint names the chunks of rows that belong to it.
+"""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from attent_jax.core.errors import InputError, RunError, reading
+from attent_jax.core.paths import is_remote, remove
+from attent_jax.core.storage import (
+    STAGING_PREFIX,
+    check_unused,
+    read_versioned_json,
+    replacing,
+    staged,
+)
+from attent_jax.engine.checkpoints import Progress, read_checkpoint, read_header, write_checkpoint
+from attent_jax.engine.jobs import Job, difference
+from attent_jax.engine.team import Team
+
+UNFINISHED = ".unfinished"
+_SECONDS_TO_APPEAR = 5  # on a network file system
+
+
+class Layout(NamedTuple):
+    """What a command leaves in its folder."""
+
+    mark: str  # a JSON file that holds the job. It comes last, and so means that all is there.
+    format_version: int
+    others: tuple[str, ...]
+
+
+class Workspace:
+    def __init__(self, out: Path, layout: Layout) -> None:
+        self.out, self._layout = out, layout
+        self._folder = out / UNFINISHED
+        self._checkpoint = self._folder / "checkpoint.npz"
+        self._owner = self._folder / "owner"
+        self._name = secrets.token_hex(8)  # of this start
+
+    def check(self, job: Job) -> bool:
+        """Whether the job is finished. Refuses a folder that holds anything else.
+
+        A part of the job is enough, so that its settings can be checked before the model loads.
+        """
+        mark = self.out / self._layout.mark
+        if finished := mark.exists():
+            fix = "name a new or empty folder"
+            stored = read_versioned_json(mark, self._layout.format_version, fix)
+        elif self._checkpoint.exists():
+            stored = read_header(self._checkpoint)
+        else:
+            if not self._folder.exists():
+                check_unused(self.out)
+            return False
+        with reading(f"--out {self.out}", "name a new or empty folder"):
+            found = difference(stored, job)
+        if found:
+            raise InputError(
+                f"--out {self.out} holds {'finished' if finished else 'unfinished'} work with "
+                f"{found}: repeat its command, or name another folder"
+            )
+        return finished
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other commands out. What fails before its first checkpoint leaves nothing."""
+        created = [] if is_remote(self.out) or self.out.exists() else [self.out]
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            if not is_remote(self.out):
+                try:
+                    stack.enter_context(filelock.FileLock(self._folder / "lock", blocking=False))
+                except filelock.Timeout:
+                    raise InputError(
+                        f"another command is at work in {self.out}: wait for it, or name another "
+                        "--out"
+                    ) from None
+            try:
+                # A bucket has no locks. There the newer start takes over, and the older one stops.
+                with replacing(self._owner) as file:
+                    file.write(self._name.encode())
+                for leftover in self._folder.glob(f"{STAGING_PREFIX}*"):
+                    remove(leftover)
+                yield
+            finally:
+                with suppress(OSError, RunError):
+                    if self._is_over():
+                        remove(self._folder)
+                        for folder in created:
+                            folder.rmdir()  # fails, as it should, unless it is empty
+
+    def _is_over(self) -> bool:
+        if (self.out / self._layout.mark).exists():
+            return True
+        if self._owner.exists():
+            self._check_owner()
+        return not self._checkpoint.exists()
+
+    def tidy(self) -> None:
+        """Removes what a kill just after the finish left behind."""
+        with suppress(OSError):
+            remove(self._folder)
+
+    def _check_owner(self) -> None:
+        if not self._owner.exists() or self._owner.read_bytes() != self._name.encode():
+            raise RunError(f"another command has taken over {self.out}, so this one leaves it")
+
+    def restore(self, initial: Any) -> Progress:
+        if self._checkpoint.exists():
+            return read_checkpoint(self._checkpoint, initial)
+        return Progress(initial, totals={}, chunks={})
+
+    def save(self, job: Job, progress: Progress) -> Progress:
+        self._check_owner()
+        if progress.unsaved:
+            number = progress.chunks.get(self._name, 0)
+            with replacing(self._chunk(self._name, number)) as file:
+                file.write(json.dumps(progress.unsaved).encode())
+            chunks = progress.chunks | {self._name: number + 1}
+            progress = progress._replace(chunks=chunks, unsaved=())
+        write_checkpoint(self._checkpoint, job, progress)
+        return progress
+
+    def _chunk(self, start: str, number: int) -> Path:
+        return self._folder / f"rows-{start}-{number}.json"
+
+    def rows(self, progress: Progress, table: str) -> Iterator[Any]:
+        """All the rows of one table, in order, with a chunk at a time in memory."""
+        for start, count in progress.chunks.items():
+            for path in (self._chunk(start, number) for number in range(count)):
+                with reading(path, f"delete {self._folder} to start again"):
+                    steps = json.loads(path.read_bytes())
+                yield from (row for tables in steps for row in tables.get(table, ()))
+        yield from (row for tables in progress.unsaved for row in tables.get(table, ()))
+
+    def publish(self, write: Callable[[Path], None]) -> None:
+        """`write` fills a local folder, whose contents then become the job's output."""
+        self._check_owner()
+        outputs = [self.out / name for name in self._layout.others]
+        for leftover in [*outputs, *self.out.glob(f"{STAGING_PREFIX}*")]:
+            remove(leftover)  # of a start that was killed at this point
+        with staged(self.out, last=self._layout.mark) as folder:
+            write(folder)
+            self._check_owner()
+
+
+def check_shared(out: Path, team: Team) -> None:
+    """Refuses an `out` that is a different folder on some host."""
+    if team.host_count == 1:
+        return
+    probe = out / f"{STAGING_PREFIX}{secrets.token_hex(8)}"
+    if team.leads:
+        with replacing(probe) as file:
+            file.write(b"Do all hosts see this?")
+    try:
+        theirs = out / team.share(probe.name)[0]
+        deadline = time.monotonic() + _SECONDS_TO_APPEAR
+        while not (seen := theirs.exists()) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        seen_by = team.share(seen)
+    finally:
+        probe.unlink(missing_ok=True)
+    if not all(seen_by):
+        raise InputError(
+            f"--out {out} is not the same folder on hosts 0 and {seen_by.index(False)}: give a "
+            "gs:// path, or one on a file system that they share"
+        )

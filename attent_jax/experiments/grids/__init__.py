@@ -1,0 +1,1 @@
+"""Grids of runs: from a config to cells, and from cells to results."""

@@ -1,0 +1,182 @@
+"""A grid's cells, and the models, data and statistics that they share."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from attent_jax.core.errors import InputError
+from attent_jax.core.paths import as_path
+from attent_jax.core.settings import (
+    ComputeSettings,
+    CorruptionSettings,
+    DataSettings,
+    ExecutionSettings,
+    MethodSettings,
+    ModelSettings,
+)
+from attent_jax.data.dataset import Dataset
+from attent_jax.data.sources import open_data
+from attent_jax.data.twins import CleanFolder
+from attent_jax.engine.tasks import Task
+from attent_jax.engine.team import Team
+from attent_jax.engine.workspace import Workspace
+from attent_jax.experiments.collect import STATS, Collect, collecting, measurable
+from attent_jax.experiments.grids.grid_file import CELLS, STATISTICS
+from attent_jax.experiments.grids.places import Places
+from attent_jax.experiments.grids.points import Point, as_file_name, folder_of, group_at
+from attent_jax.experiments.inputs import OpenedData, open_images, open_model, read_frost
+from attent_jax.experiments.run_folder import RUN
+from attent_jax.experiments.runs import (
+    Adapt,
+    Inputs,
+    ScoringSettings,
+    check_model,
+    corruption_of,
+    open_stream,
+)
+from attent_jax.experiments.source_statistics import (
+    choose_statistics,
+    fits_shipped_statistics,
+    needed_arrays,
+)
+from attent_jax.methods.catalogue import choose_method
+from attent_jax.stats.statistics import MANIFEST, Statistics, load_statistics
+
+_IMAGES_A_DEVICE = 16  # when collecting, whose result does not depend on the batch size
+
+
+class Cell(NamedTuple):
+    folder: str
+    point: Point
+    settings: Adapt
+    collects: bool  # whether its statistics are the evaluation's own, from the source data
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(as_path(self.settings.out), RUN)
+
+    @property
+    def awaits_statistics(self) -> bool:
+        return self.collects and not (as_path(str(self.settings.stats)) / MANIFEST).exists()
+
+
+def cell_at(
+    point: Point, places: Places, out: Path, clean: str | None, execution: ExecutionSettings
+) -> Cell:
+    name, method = point["model"], group_at(point, MethodSettings)
+    stats, collects = None, False
+    if choose_method(method).needs:
+        sized = name if point["image_size"] is None else f"{name},image_size={point['image_size']}"
+        own = out / STATISTICS / as_file_name(sized)
+        stats = places.stats.get(name)
+        collects = stats is None and (name in places.source_data or (own / MANIFEST).exists())
+        stats = str(own) if collects else stats
+    corrupt = point["corruption"] and "{corruption}:{severity}".format(**point)
+    settings = Adapt(
+        places.data[point["data"]],
+        str(out / CELLS / (folder := folder_of(point))),
+        stats,
+        group_at(point, ModelSettings, model=places.models[name]),
+        method,
+        group_at(point, CorruptionSettings, corrupt=corrupt),
+        group_at(point, DataSettings),
+        group_at(point, ScoringSettings, clean=clean if point["reconstruction"] else None),
+        group_at(point, ComputeSettings),
+        execution,
+    )
+    return Cell(folder, point, settings, collects)
+
+
+class Library:
+    """Opens each model, data set and statistics file once, however many cells use it."""
+
+    def __init__(self) -> None:
+        self.model = cache(open_model)
+        self._data, self._frost, self._clean = (
+            cache(open_data),
+            cache(read_frost),
+            cache(CleanFolder),
+        )
+        self._statistics = cache(lambda path: load_statistics(as_path(path)))
+        self._uncorrupted: dict[tuple[str, str | None], list[Dataset]] = {}
+
+    def opened(self, settings: Adapt) -> OpenedData:
+        source, corruption = (settings.data, settings.reading.labels), corruption_of(settings)
+        datasets = self._uncorrupted.get(source) or self._data(*source, corruption)
+        if datasets[0].corruption is None:
+            self._uncorrupted[source] = datasets
+        elif corruption is None:
+            raise InputError(
+                f"--data {settings.data} is corrupted, and the grid has a cell with no corruption: "
+                "name one with --corruption, or give clean images"
+            )
+        frost = self._frost(settings.corruption.frost)
+        return OpenedData(datasets, settings.reading, corruption, frost)
+
+    def statistics(self, cell: Cell) -> Statistics | None:
+        settings, choice = cell.settings, choose_method(cell.settings.method)
+        checkpoint = self.model(settings.model)
+        if choice.needs and settings.stats is None and not fits_shipped_statistics(checkpoint):
+            name = cell.point["model"]
+            raise InputError(
+                f"{choice.settings.method} needs statistics of {name}: give --source-data "
+                f"{name}=DIR to collect them, or --stats {name}=STATS"
+            )
+        given = None if settings.stats is None else self._statistics(settings.stats)
+        return choose_statistics(given, settings.stats, checkpoint, choice)
+
+    def inputs(self, cell: Cell) -> Inputs:
+        """Without the statistics, while those are still to be collected."""
+        settings, clean = cell.settings, cell.settings.scoring.clean
+        checkpoint = self.model(settings.model)
+        check_model(settings, choose_method(settings.method), checkpoint)
+        statistics = None if cell.awaits_statistics else self.statistics(cell)
+        twins = None if clean is None else self._clean(clean)
+        return Inputs(checkpoint, self.opened(settings), statistics, twins)
+
+
+def check_cells(cells: Sequence[Cell], library: Library) -> None:
+    """Refuses whatever would stop a cell from starting. Each question is asked once."""
+    for cell in cells:  # before any model loads
+        library.opened(cell.settings)
+    asked: set[Hashable] = set()
+    for cell in cells:
+        settings, inputs = cell.settings, library.inputs(cell)
+        if inputs.statistics is not None:
+            subset = inputs.opened.datasets[0].class_subset
+            needed_arrays(inputs.statistics, choose_method(settings.method).needs, subset)
+        stream = (settings.model, settings.data, settings.corruption, settings.scoring)
+        if (question := (*stream, replace(settings.reading, seed=0))) not in asked:
+            asked.add(question)
+            open_stream(settings, inputs)
+
+
+def missing_statistics(
+    cells: Sequence[Cell], places: Places, library: Library, team: Team
+) -> list[tuple[Task, Workspace]]:
+    """The collections that must come first. Each measures all that it can, for later grids."""
+    waiting: dict[str, list[Cell]] = {}
+    for cell in cells:
+        if cell.awaits_statistics:
+            waiting.setdefault(str(cell.settings.stats), []).append(cell)
+    tasks = []
+    for out, (first, *others) in waiting.items():
+        model, source = first.settings.model, places.source_data[first.point["model"]]
+        given = first.settings.reading
+        reading = DataSettings(
+            preprocess=given.preprocess, shuffle=False, skip_unreadable=given.skip_unreadable
+        )
+        compute = ComputeSettings(
+            max(ComputeSettings.batch_size, _IMAGES_A_DEVICE * len(team.devices))
+        )
+        settings = Collect(source, out, model=model, reading=reading, compute=compute)
+        checkpoint, opened = library.model(model), open_images(source, reading, training=True)
+        needs = {n for cell in (first, *others) for n in choose_method(cell.settings.method).needs}
+        segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
+        measurable(needs, checkpoint, segments, model.model)
+        tasks.append(
+            (collecting(settings, checkpoint, opened, team), Workspace(as_path(out), STATS))
+        )
+    return tasks

@@ -1,0 +1,156 @@
+"""`attent evaluate`: a grid of runs, of which only the missing ones are made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+
+from attent_jax.core.errors import InputError, RunError
+from attent_jax.core.paths import as_path
+from attent_jax.core.settings import ExecutionSettings, HostSettings, required, setting
+from attent_jax.core.storage import digest
+from attent_jax.engine.jobs import Job, check_agreement
+from attent_jax.engine.tasks import carry_out
+from attent_jax.engine.team import everyone, local_groups
+from attent_jax.engine.workspace import check_shared
+from attent_jax.experiments.grids import paper
+from attent_jax.experiments.grids.cells import (
+    Cell,
+    Library,
+    cell_at,
+    check_cells,
+    missing_statistics,
+)
+from attent_jax.experiments.grids.config import Config, read_config
+from attent_jax.experiments.grids.grid_file import Grid, check_evaluation_folder, write_grid
+from attent_jax.experiments.grids.groups import images_in, run_groups
+from attent_jax.experiments.grids.keys import Overrides, axes_of_flags
+from attent_jax.experiments.grids.places import Places, find_places, require_fine_tuned
+from attent_jax.experiments.grids.points import as_file_name, names_in, points_of
+from attent_jax.experiments.reports.report import write_report
+from attent_jax.experiments.runs import CLEAN_HELP, job_of, result_settings
+from attent_jax.experiments.source_statistics import fits_shipped_statistics
+
+_Paths = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Run a grid of models, data, methods, corruptions and seeds, and write its report."""
+
+    config: str = required(
+        "a TOML file, or a shipped one such as table2", "CONFIG", positional=True
+    )
+    out: str = required("a folder for the evaluation: a new one, or one to go on in", "DIR")
+    data: _Paths = setting((), "the config's data; what is not given is left out", "[NAME=]PATH")
+    model: _Paths = setting((), "other weights for a model; a bare NAME picks it", "[NAME=]M")
+    stats: _Paths = setting((), "a model's statistics", "[MODEL=]STATS")
+    source_data: _Paths = setting((), "training images, to collect statistics from", "[MODEL=]DIR")
+    clean: str | None = setting(None, CLEAN_HELP, "DIR")
+    group_size: int | None = setting(None, "devices for each cell (default: a host's)", "N")
+    dry_run: bool = setting(False, "check every input and list the cells")
+    overrides: Overrides = Overrides()
+    execution: ExecutionSettings = ExecutionSettings()
+    hosts: HostSettings = HostSettings()
+
+
+def evaluate(settings: Evaluate) -> None:
+    config, out = read_config(settings.config), as_path(settings.out)
+    check_evaluation_folder(out)
+    places, cells = _plan(settings, config, out)
+    team, groups, library = everyone(), local_groups(settings.group_size), Library()
+    for cell in cells:
+        cell.workspace.check(Job(settings=result_settings(cell.settings), fingerprints={}))
+    check_cells(cells, library)
+    collections = missing_statistics(cells, places, library, team)
+    jobs = [job_of(cell.settings, library.inputs(cell)) for cell in cells]
+    finished = [cell.workspace.check(job) for cell, job in zip(cells, jobs, strict=True)]
+    if settings.dry_run:
+        for task, workspace in collections:
+            print(f"collect: {len(task.segments[0].order):,} images, into {workspace.out}")
+        _list_cells(cells, finished, library)
+        return
+
+    check_agreement(team, _whole_job(cells, jobs))
+    check_shared(out, team)
+    grid = _describe(config, cells, library)
+    if team.leads:
+        write_grid(grid, out)
+    for task, workspace in collections:
+        carry_out(task, workspace, settings.execution.checkpoint_every)
+
+    # Dealt out in turn, so every group gets its share of the slow methods.
+    group_counts, finished = team.share(len(groups)), team.share(finished)[0]
+    left = [cell for cell, done in zip(cells, finished, strict=True) if not done]
+    first, stride = sum(group_counts[: jax.process_index()]), sum(group_counts)
+    try:
+        work = [(group, left[first + n :: stride]) for n, group in enumerate(groups)]
+        own_failures = run_groups(work, library)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("the work so far is saved") from None
+    failures = {cell: cause for part in team.share(own_failures) for cell, cause in part.items()}
+    if team.leads:
+        print(f"Ran {len(left) - len(failures)} cells; {sum(finished)} were finished already.")
+        write_report(grid, out)
+    team.share("reported")  # a failure that is raised earlier would interrupt the report
+    if failures:
+        cell, cause = next(iter(failures.items()))
+        raise RunError(
+            f"{len(failures)} of {len(cells)} cells failed, and the same command tries only those "
+            f"again. The first was {cell}: {cause}"
+        )
+
+
+def _plan(settings: Evaluate, config: Config, out: Path) -> tuple[Places, list[Cell]]:
+    overrides = axes_of_flags(settings.overrides)
+    blocks = [block | overrides for block in config.blocks]
+    data_names = names_in(blocks, "data")
+    places = find_places(
+        names_in(blocks, "model"),
+        data_names,
+        models=settings.model,
+        data=settings.data,
+        stats=settings.stats,
+        source_data=settings.source_data,
+    )
+    points = [
+        p for p in points_of(blocks) if p["model"] in places.models and p["data"] in places.data
+    ]
+    if not points:
+        raise InputError("the config runs none of those models on that data: give others")
+    require_fine_tuned(list(dict.fromkeys(point["model"] for point in points)), places)
+    if absent := [name for name in data_names if name not in places.data]:
+        print(f"Leaving out {' and '.join(absent)}, for which there is no --data.")
+    return places, [cell_at(p, places, out, settings.clean, settings.execution) for p in points]
+
+
+def _list_cells(cells: Sequence[Cell], finished: Sequence[bool], library: Library) -> None:
+    counts = [images_in(cell, library) for cell in cells]
+    for cell, images, done in zip(cells, counts, finished, strict=True):
+        print(f"{cell.folder}: {images:,} images" + (", finished" if done else ""))
+    left = sum(images for images, done in zip(counts, finished, strict=True) if not done)
+    print(
+        f"{len(cells):,} cells of {sum(counts):,} images in all. {finished.count(False):,} cells "
+        f"of {left:,} images are left to run."
+    )
+
+
+def _whole_job(cells: Sequence[Cell], jobs: Sequence[Job]) -> Job:
+    kinds = {
+        name: digest([job["fingerprints"][name] for job in jobs])
+        for name in jobs[0]["fingerprints"]
+    }
+    return Job(settings={}, fingerprints={"cells": digest([cell.folder for cell in cells])} | kinds)
+
+
+def _describe(config: Config, cells: Sequence[Cell], library: Library) -> Grid:
+    models = {cell.point["model"]: cell.settings.model for cell in cells}
+    paper_weights = {
+        name: model.model == paper.PUBLISHED_MODELS.get(name)
+        or (name == "vit-b16" and fits_shipped_statistics(library.model(model)))
+        for name, model in models.items()
+    }
+    points = {cell.folder: cell.point for cell in cells}
+    layout = (config.title, config.columns, config.each_corruption)
+    return Grid(as_file_name(config.name), *layout, paper_weights, points)

@@ -1,0 +1,64 @@
+"""Running cells on groups of devices, side by side."""
+
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from attent_jax.core.errors import explain, first_line
+from attent_jax.core.progress import Advance, progress, say
+from attent_jax.engine.loop import Engine
+from attent_jax.engine.tasks import carry_out
+from attent_jax.engine.team import Team
+from attent_jax.experiments.grids.cells import Cell, Library
+from attent_jax.experiments.run_folder import outcome, read_result
+from attent_jax.experiments.runs import as_task
+
+
+def images_in(cell: Cell, library: Library) -> int:
+    [dataset] = library.opened(cell.settings).datasets
+    return min(dataset.size, cell.settings.reading.limit or dataset.size)
+
+
+def run_groups(work: Sequence[tuple[Team, Sequence[Cell]]], library: Library) -> dict[str, str]:
+    """Returns the cause of each failure, by the cell's folder."""
+    failures: dict[str, str] = {}
+    lock, stop = threading.Lock(), threading.Event()
+    total = sum(images_in(cell, library) for _, cells in work for cell in cells)
+
+    with progress("evaluate", total) as advance_all:
+
+        def advance(images: int) -> None:
+            if stop.is_set():  # a signal reaches only the main thread
+                raise KeyboardInterrupt
+            with lock:
+                advance_all(images)
+
+        @contextmanager
+        def show(title: str, total: int, initial: int) -> Iterator[Advance]:
+            advance(initial)
+            yield advance
+
+        def run_group(team: Team, cells: Sequence[Cell]) -> None:
+            engines: dict[Hashable, Engine] = {}
+            for cell in cells:
+                workspace, settings = cell.workspace, cell.settings
+                try:
+                    task = as_task(settings, library.inputs(cell), team, engines, keep_params=False)
+                    carry_out(task, workspace, settings.execution.checkpoint_every, show)
+                    say(f"{cell.folder}: {outcome(read_result(workspace.out))}")
+                except Exception as error:  # whatever it is, the other cells may not have it
+                    cause = explain(error) or f"{type(error).__name__}: {first_line(error)}"
+                    failures[cell.folder] = cause
+                    say(f"{cell.folder}: failed: {cause}")
+
+        # The first group stays on this thread, where it stops at once and not after a step.
+        with ThreadPoolExecutor(len(work)) as pool:
+            others = [pool.submit(run_group, *group) for group in work[1:]]
+            try:
+                run_group(*work[0])
+                for other in others:
+                    other.result()
+            finally:
+                stop.set()
+    return failures

@@ -1,0 +1,109 @@
+"""The keys of a config: the flags of `adapt`, each of which may take several values."""
+
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, fields, make_dataclass
+from typing import Any, Literal, get_args, get_origin
+
+from attent_jax.core.errors import InputError, unknown_name
+from attent_jax.core.settings import (
+    ComputeSettings,
+    CorruptionSettings,
+    DataSettings,
+    MethodSettings,
+    ModelSettings,
+    flag_of,
+    setting,
+    value_type,
+)
+from attent_jax.experiments.runs import ScoringSettings
+
+Axes = dict[str, list[Any]]  # the values that each key takes
+
+
+@dataclass(frozen=True)
+class _GridOnly:
+    data: str | None = setting(None, "")
+    corruption: str = setting("none", "names, `standard` for the 15, or `none`")
+    severity: int = setting(5, "from 1 to 5")
+
+
+_GROUPS = (
+    ModelSettings,
+    _GridOnly,
+    MethodSettings,
+    ComputeSettings,
+    DataSettings,
+    CorruptionSettings,
+    ScoringSettings,
+)
+KEYS: dict[str, Field] = {
+    field.name: field
+    for group in _GROUPS
+    for field in fields(group)
+    if field.name not in ("corrupt", "clean")
+}
+PATHS = ("classes", "labels", "frost")
+_IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def _override(key: Field) -> tuple[str, Any, Any]:
+    if value_type(key) is bool:
+        return key.name, bool | None, setting(None, key.metadata["help"])
+    metavar = key.metadata["metavar"] if key.name in PATHS else "LIST"
+    return key.name, str | None, setting(None, key.metadata["help"], metavar)
+
+
+Overrides: Any = make_dataclass(
+    "Overrides",
+    [_override(key) for name, key in KEYS.items() if name not in ("model", "data")],
+    frozen=True,
+    namespace={"__doc__": "In place of the config's values (a LIST is separated by commas)"},
+)
+
+
+def axes_of_table(table: Mapping[str, Any], config: object) -> Axes:
+    axes = {}
+    for spelling, given in table.items():
+        name = spelling.lower().replace("-", "_")
+        if name not in KEYS:
+            known = [*KEYS, "title", "columns", "each_corruption", "grid"]
+            raise InputError(f"{config}: {unknown_name('key', spelling, known)}")
+        values = given if isinstance(given, list) else [given]
+        if not values or name in axes:
+            raise InputError(
+                f"{config}: {spelling} is empty or repeated: give it one list of values"
+            )
+        axes[name] = [_checked(name, value, f"{config}: {spelling} =") for value in values]
+    return axes
+
+
+def axes_of_flags(overrides: Any) -> Axes:
+    axes = {}
+    for name, given in vars(overrides).items():
+        if isinstance(given, str) and name not in PATHS:
+            texts = [text.strip() for text in given.split(",")]
+            axes[name] = [_checked(name, _parsed(name, text), flag_of(name)) for text in texts]
+        elif given is not None:
+            axes[name] = [given]
+    return axes
+
+
+def _parsed(name: str, text: str) -> Any:
+    kind = value_type(KEYS[name])
+    try:
+        return kind(text) if kind in (int, float) else text
+    except ValueError:
+        return text
+
+
+def _checked(name: str, value: Any, where: str) -> Any:
+    kind = value_type(KEYS[name])
+    if get_origin(kind) is Literal:
+        if value not in get_args(kind):
+            raise InputError(
+                f"{where} {value!r} is unknown: choose from {', '.join(get_args(kind))}"
+            )
+        return value
+    if type(value) is not kind and (kind, type(value)) != (float, int):
+        raise InputError(f"{where} {value!r} is of the wrong kind: give {_IN_WORDS[kind]}")
+    return kind(value)

@@ -1,0 +1,1 @@
+"""Tables and plots of a grid, beside the published figures."""

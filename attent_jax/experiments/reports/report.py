@@ -1,0 +1,69 @@
+"""`attent report`: the tables and plots of an evaluation, finished or not."""
+
+import tempfile
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from attent_jax.core.paths import as_path, copy_files
+from attent_jax.core.settings import required
+from attent_jax.experiments.grids.grid_file import REPORT, Grid, read_grids
+from attent_jax.experiments.reports import markup
+from attent_jax.experiments.reports.results import CellResult, read_cells
+from attent_jax.experiments.reports.tables import tables_of
+from attent_jax.experiments.run_folder import write_csv
+
+
+@dataclass(frozen=True)
+class Report:
+    """Write an evaluation's tables, as Markdown, CSV and LaTeX, and its plots."""
+
+    folder: str = required("the --out of `evaluate`", "DIR", positional=True)
+
+
+def report(settings: Report) -> None:
+    out = as_path(settings.folder)
+    for grid in read_grids(out):
+        write_report(grid, out)
+
+
+def write_report(grid: Grid, out: Path) -> None:
+    cells = read_cells(grid, out)
+    tables, unfinished = tables_of(grid, cells), sum(not cell.scores for cell in cells)
+    remark = f"{unfinished} of {len(cells)} cells are not finished." if unfinished else ""
+    with tempfile.TemporaryDirectory(prefix="attent-") as temporary:
+        folder = Path(temporary)
+        plots = _draw(cells, folder, grid.name)
+        texts = {
+            "md": markup.as_markdown(grid.title, remark, tables, plots),
+            "tex": markup.as_latex(grid.title, remark, tables),
+        }
+        for suffix, text in texts.items():
+            (folder / f"{grid.name}.{suffix}").write_text(text, "utf-8", "backslashreplace")
+        write_csv(folder / f"{grid.name}.csv", markup.CSV_COLUMNS, markup.as_rows(tables))
+        copy_files(list(folder.iterdir()), folder, out / REPORT)
+    print(f"\n{markup.as_markdown(grid.title, remark, tables, plots={})}")
+    print(f"The tables and plots are {out / REPORT / grid.name}*")
+
+
+def _draw(cells: Sequence[CellResult], folder: Path, name: str) -> dict[str, str]:
+    import matplotlib  # slow to import
+
+    from attent_jax.experiments.reports import plots
+
+    drawings = {
+        "sensitivity": (plots.sensitivity, "The effect of each setting"),
+        "stream": (plots.error_along_the_stream, "Error along the stream"),
+        "entropy-shift": (plots.entropy_shift, "The shift of attention entropy by layer and head"),
+    }
+    captions = {}
+    with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.simplefilter(
+            "ignore", UserWarning
+        )  # of a name that the font lacks, or that crowds
+        for kind, (draw, caption) in drawings.items():
+            if figure := draw(cells):
+                figure.savefig(folder / f"{name}-{kind}.png", dpi=110)
+                captions[f"{name}-{kind}.png"] = caption
+    return captions

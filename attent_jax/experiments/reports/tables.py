@@ -1,0 +1,174 @@
+"""Arranging a grid's results into tables: means over corruptions, and their spread over seeds."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import fields
+from statistics import fmean, mode, stdev
+from typing import Any, NamedTuple, TypeVar
+
+from attent_jax.core.settings import MethodSettings
+from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
+from attent_jax.experiments.grids.grid_file import Grid
+from attent_jax.experiments.grids.points import Point, departures
+from attent_jax.experiments.reports.published import ALEXNET_ERRORS, Figure, published
+from attent_jax.experiments.reports.results import CellResult
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+AVERAGED = ("corruption", "seed")
+_NAMED = ("model", "data", "severity", "method")  # the other keys are settings
+_METHOD_SETTINGS = {field.name for field in fields(MethodSettings)}
+
+
+class Entry(NamedTuple):
+    row: tuple[str, ...]
+    column: str
+    ours: Figure | None  # None until one seed has all its cells
+    seeds: int
+    published: Figure | None
+    doubts: tuple[str, ...]  # why the two cannot be compared
+
+
+class Table(NamedTuple):
+    metric: str
+    caption: str
+    decimals: int
+    row_titles: tuple[str, ...]
+    entries: Sequence[Entry]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def without(point: Point, keys: Iterable[str]) -> tuple:
+    return tuple((key, value) for key, value in point.items() if key not in keys)
+
+
+def varying(cells: Sequence[CellResult]) -> list[str]:
+    """The keys that tell entries apart. A setting is None where a method does not read it."""
+    values = {key: {cell.point[key] for cell in cells} for key in cells[0].point}
+    return [
+        key
+        for key, found in values.items()
+        if key not in AVERAGED and len(found - {None} if key in _METHOD_SETTINGS else found) > 1
+    ]
+
+
+def most_usual(cells: Sequence[CellResult], key: str) -> Any:
+    return mode(cell.point[key] for cell in cells if cell.point[key] is not None)
+
+
+def label(point: Point, keys: Iterable[str]) -> str:
+    """Names the point by these keys. Settings at their published values go without saying."""
+    changed = departures(point)
+    parts = [_spell(point, key) for key in _NAMED if key in keys]
+    parts += [f"{key} {_spell(point, key)}" for key in changed if key in keys]
+    return ", ".join(parts)
+
+
+def _spell(point: Point, key: str) -> str:
+    value = point[key]
+    if key == "severity":
+        return "clean" if value is None else f"severity {value}"
+    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def over_seeds(
+    cells: Sequence[CellResult], metric: str, weight: Callable[[Point], float] = lambda _: 1
+) -> tuple[Figure | None, int]:
+    """The mean over seeds of each seed's mean. A seed with an unfinished cell is left out whole."""
+    by_seed = grouped(cells, lambda cell: cell.point["seed"]).values()
+    most = max(map(len, by_seed))
+    means = [
+        fmean(weight(cell.point) * (cell.scores[metric] or 0) for cell in seed)
+        for seed in by_seed
+        if len(seed) == most and all(cell.scores.get(metric) is not None for cell in seed)
+    ]
+    if not means:
+        return None, 0
+    return Figure(fmean(means), stdev(means) if len(means) > 1 else None), len(means)
+
+
+class _Layout(NamedTuple):
+    rows: list[str]
+    columns: list[str]
+    # Where methods run across, one that does not read a setting stands in the row of this value.
+    usual: dict[str, Any]
+
+    def place(self, point: Point) -> tuple[tuple[str, ...], str]:
+        filled = point | {key: x for key, x in self.usual.items() if point[key] is None}
+        return tuple(_spell(filled, key) for key in self.rows), label(point, self.columns) or "ours"
+
+
+def _layout(grid: Grid, cells: Sequence[CellResult], pooled: Sequence[str] = ()) -> _Layout:
+    keys = [key for key in varying(cells) if key not in pooled]
+    columns = [key for key in grid.columns if key not in pooled]
+    rows = [key for key in dict.fromkeys([*keys, "method"]) if key not in columns]
+    settings = [key for key in rows if key in _METHOD_SETTINGS and "method" in columns]
+    return _Layout(rows, columns, {key: most_usual(cells, key) for key in settings})
+
+
+def _entry(grid: Grid, layout: _Layout, cells: Sequence[CellResult], metric: str) -> Entry:
+    point, corruptions = cells[0].point, list(grouped(cells, lambda c: c.point["corruption"]))
+    theirs = published(metric, point, corruptions, grid.name)
+    doubts = [doubt for cell in cells for doubt in cell.doubts]
+    if theirs and not theirs.same_corruptions:
+        doubts.append("other corruptions than the 15 that the paper's mean is over")
+    figures = over_seeds(cells, metric)
+    kept = tuple(dict.fromkeys(doubts)) if theirs else ()
+    return Entry(*layout.place(point), *figures, theirs.figure if theirs else None, kept)
+
+
+def _table(
+    grid: Grid, cells: Sequence[CellResult], metric: str, caption: str, decimals: int
+) -> Table:
+    layout, entries = _layout(grid, cells), []
+    for group in grouped(cells, lambda cell: without(cell.point, AVERAGED)).values():
+        parts = grouped(group, lambda cell: cell.point["corruption"] or "none")
+        if not grid.each_corruption:
+            entries.append(_entry(grid, layout, group, metric))
+            continue
+        for name, part in (parts | ({"mean": group} if len(parts) > 1 else {})).items():
+            entry = _entry(grid, layout, part, metric)
+            entries.append(entry._replace(row=(*entry.row, name)))
+    names = list(dict.fromkeys(cell.point["corruption"] or "none" for cell in cells))
+    if not grid.each_corruption:
+        over = "the 15 corruptions" if set(names) == set(STANDARD_NAMES) else ", ".join(names)
+        caption += f", mean over {over}" if len(names) > 1 else f", corruption: {over}"
+    titles = (*layout.rows, *(["corruption"] if grid.each_corruption else []))
+    return Table(metric, caption, decimals, titles, entries)
+
+
+def _corruption_error(grid: Grid, cells: Sequence[CellResult]) -> Table:
+    """mCE needs ImageNet, the 15 corruptions, and severities that AlexNet's errors are known at."""
+    cells = [
+        c
+        for c in cells
+        if c.point["data"] == "imagenet-c" and c.point["corruption"] in STANDARD_NAMES
+    ]
+    severities = tuple(sorted({cell.point["severity"] for cell in cells}))
+    alexnet = dict(zip(STANDARD_NAMES, ALEXNET_ERRORS.get(severities, ()), strict=False))
+    caption = "mCE (%): each corruption's error as a share of AlexNet's, at severity "
+    caption += "5" if severities == (5,) else "1 to 5"
+    if not alexnet:
+        return Table("mCE", caption, 1, (), [])
+    layout, entries = _layout(grid, cells, pooled=["severity"]), []
+    for group in grouped(cells, lambda cell: without(cell.point, (*AVERAGED, "severity"))).values():
+        covered = {(cell.point["corruption"], cell.point["severity"]) for cell in group}
+        if len(covered) == len(alexnet) * len(severities):
+            figures = over_seeds(group, "error", lambda point: 1 / alexnet[point["corruption"]])
+            doubts = tuple(dict.fromkeys(doubt for cell in group for doubt in cell.doubts))
+            entries.append(Entry(*layout.place(group[0].point), *figures, None, doubts))
+    return Table("mCE", caption, 1, tuple(layout.rows), entries)
+
+
+def tables_of(grid: Grid, cells: Sequence[CellResult]) -> list[Table]:
+    tables = [_table(grid, cells, "error", "Top-1 error (%)", 1), _corruption_error(grid, cells)]
+    if scored := [cell for cell in cells if cell.point["reconstruction"]]:
+        caption = "Attention reconstruction (lower is closer)"
+        tables.insert(0, _table(grid, scored, "reconstruction", caption, 2))
+    return [table for table in tables if table.entries]
