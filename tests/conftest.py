@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import signal
 import tempfile
 from dataclasses import dataclass
 from itertools import count
@@ -12,6 +13,7 @@ import jax
 import pytest
 
 from attent_jax.cli.main import main
+from attent_jax.engine import tasks
 from tests import samples
 from tests.buckets import MockBuckets
 
@@ -40,6 +42,31 @@ def bucket():
 def _optimise_only_real_models(request):
     is_tiny = request.node.get_closest_marker("real_weights") is None
     jax.config.update("jax_disable_most_optimizations", is_tiny)
+
+
+@pytest.fixture
+def stop_after(monkeypatch):
+    """Sends this process a signal, once, when a command has taken that many steps."""
+
+    def arrange(steps, number=signal.SIGTERM):
+        after = tasks._after
+
+        def signalled(task, before, *rest):
+            if before.steps == steps:
+                monkeypatch.setattr(tasks, "_after", after)
+                signal.raise_signal(number)
+            return after(task, before, *rest)
+
+        monkeypatch.setattr(tasks, "_after", signalled)
+
+    return arrange
+
+
+@pytest.fixture(autouse=True)
+def _keep_ctrl_c_working():
+    yield
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @dataclass
