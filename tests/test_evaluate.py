@@ -87,7 +87,7 @@ def test_a_failed_cell_stops_no_other_and_only_it_runs_again(attent, tmp_path, s
 
     (tree / "fog/5/cat/3.png").write_bytes(whole)
     assert "3 cells of 12 images in all. 1 cells of 4 images" in attent(*grid, "--dry-run")
-    assert "Ran 1 cells; 2 were finished" in attent(*grid)
+    assert "Ran 1 cells; 2 were finished" in attent(*grid, "--skip-unreadable")
     shutil.copy(tree / "fog/5/cat/0.png", tree / "snow/5/cat/1.png")
     assert "other data" in attent.refuses(*grid)
 
@@ -111,6 +111,13 @@ def test_groups_stop_on_a_signal_and_go_on(attent, pets, tmp_path, stop_after):
     for ours, theirs in zip(groups, whole, strict=True):
         confidences = [run.column("confidence", float) for run in (ours, theirs)]
         np.testing.assert_allclose(*confidences, atol=1e-5)
+
+
+def test_statistics_from_other_source_data_are_refused(attent, pets, tmp_path):
+    grid = ("evaluate", "quick", "--data", pets, "--model", HF, "--method", "attent")
+    grid += ("--out", tmp_path, "--source-data")
+    attent(*grid, pets)
+    assert "other data" in attent.refuses(*grid, pets / "cat", "--seed", 1)
 
 
 def test_a_dry_run_counts_and_writes_nothing(attent, pets, tmp_path):
@@ -159,6 +166,8 @@ def test_a_missing_cifar_model_gets_the_command_that_makes_it(attent, pets, tmp_
         ('corruption = "fogg"', [], "did you mean 'fog'"),
         ('corruption = "fog:5"', [], "severity"),
         ('columns = "methods"', [], "did you mean 'method'"),
+        ('[[grid]]\ntitle = "x"', [], "move it above"),
+        ("", ["--data", "data={pets}/cat"], "has no labels"),
         ("lr = ", [], "line 1"),
         ('corruption = "fog"', ["--severity", "5,9"], "'9'"),
         ("", ["--seed", "0,x"], "--seed 'x'"),
@@ -174,7 +183,8 @@ def test_bad_input_is_refused_before_any_work(attent, pets, tmp_path, text, flag
     (tmp_path / "mine.toml").write_text(text + "\n")
     flags = [str(flag).format(pets=pets) for flag in flags]
     model = () if "--model" in flags else ("--model", "missing.npz")
-    grid = ("evaluate", tmp_path / "mine.toml", "--data", pets, "--out", tmp_path / "out")
+    data = () if "--data" in flags else ("--data", pets)
+    grid = ("evaluate", tmp_path / "mine.toml", *data, "--out", tmp_path / "out")
     assert named in attent.refuses(*grid, *model, *flags)
     assert not (tmp_path / "out").exists()
 

@@ -35,7 +35,7 @@ SOURCE_Z = 0.3 + RNG.standard_normal((40, WIDTH))
 SOURCE_LABELS = RNG.integers(1, CLASSES, 40)  # class 0 has no source image
 
 
-def toy_model(weights, inputs, entropy=False):
+def toy_model(weights, inputs, entropy=False, rows=None):
     z = inputs * weights["norm/scale"]
     return Outputs(classify(z), z, (z**2).reshape(-1, 1, 2, 3))
 

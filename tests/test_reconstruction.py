@@ -33,12 +33,18 @@ def test_the_score_is_pytorchs_under_each_steps_parameters(attent, tmp_path):
 
     assert "--clean" in attent.refuses_to_adapt(dimmed, *flags)
     assert "--corrupt" in attent.refuses_to_adapt(clean, *flags)
+    shutil.copy(clean / "0.png", clean / "6.png")
+    again = ("adapt", "--data", dimmed, "--model", HF, "--method", "tent", "--out", run.folder)
+    assert "other clean photos" in attent.refuses(*again, *flags, "--clean", clean)
     (clean / "6.png").unlink()
     assert "cat/6.png" in attent.refuses_to_adapt(dimmed, *flags, "--clean", clean)
 
 
 def test_twins_from_a_folder_are_those_under_corrupt(attent, imagenet_model, tmp_path):
     clean = samples.write_photos(tmp_path / "clean", ["n01440764/a.png", "n01443537/a.png"])
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    Image.fromarray(samples.photo(9)).save(clean / "n01443537/b.jpg", exif=sideways)
     attent(
         "corrupt",
         "--data",

@@ -24,6 +24,7 @@ def write_results(out, config, error, overrides=None, title=None, paper_weights=
             "reconstruction": None,
         }
         result |= {"segments": [{"origin": "released"}], "statistics": {"images": 1_281_167}}
+        result |= {"skipped_steps": 0, "unanswered": 0, "unreadable": []}
         (folder := out / "cells" / folder_of(point)).mkdir(parents=True)
         (folder / "result.json").write_text(json.dumps(result | changes))
         (folder / "steps.csv").write_text(f"images,error\n64,{error(point)}\n")
@@ -87,6 +88,26 @@ def test_each_departure_from_the_paper_is_marked(attent, tmp_path, changes, why)
     said = attent("report", tmp_path)
     assert "50.0 (1) |" in said and f"(1) Not comparable with published figures: {why}" in said
     assert "(2)" not in said
+
+
+def test_a_cell_that_diverged_is_marked(attent, tmp_path):
+    grid = {"data": ["mine"], "method": ["tent"], "seed": [0], "corruption": ["fog"]}
+    write_results(tmp_path, "table4", lambda point: 100, grid, unanswered=3)
+    said = attent("report", tmp_path)
+    assert "100.0 (1) |" in said and "(1) Images whose logits were not finite" in said
+
+
+def test_means_over_other_corruptions_get_rows_of_their_own(attent, tmp_path):
+    blocks = (
+        'method = "source"\ncorruption = "fog"',
+        'method = "tent"\ncorruption = ["fog", "snow"]',
+    )
+    (tmp_path / "mine.toml").write_text("".join(f"[[grid]]\n{block}\n" for block in blocks))
+    write_results(
+        tmp_path, str(tmp_path / "mine.toml"), lambda point: 10 * len(point["corruption"])
+    )
+    said = attent("report", tmp_path)
+    assert "| source | fog | 30.0 |" in said and "| tent | mean of fog, snow | 35.0 |" in said
 
 
 def test_names_stay_text(attent, tmp_path):

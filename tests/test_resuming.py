@@ -64,7 +64,7 @@ def test_a_run_goes_on_inside_a_later_segment_and_past_skipped_images(attent, tm
     attent.refuses(*adapting(tree, tmp_path / "run", *flags))
     attent(*adapting(tree, tmp_path / "run", *flags))
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
-    assert Run(tmp_path / "run").column("images", int, "steps") == [3, 4, 2, 4, 2]
+    assert Run(tmp_path / "run").column("images", int, "steps") == [4, 2, 3, 4, 2]  # snow is first
 
 
 def test_a_damaged_image_costs_no_finished_work(attent, tmp_path):
@@ -82,8 +82,9 @@ def test_collect_goes_on(attent, stream, tmp_path, stop_after):
     unbroken = load_statistics(attent.collect(stream, "--batch-size", 4))
     stop_after(3)
     assert "3 steps" in attent.refuses("collect", *flags, "--out", tmp_path / "stats")
-    assert "on 23 images" in attent("collect", *flags, "--out", tmp_path / "stats")
-    chex.assert_trees_all_equal(load_statistics(tmp_path / "stats").arrays(), unbroken.arrays())
+    assert "on 23 images" in attent("collect", *flags[:4], "--out", tmp_path / "stats")
+    resumed = load_statistics(tmp_path / "stats")  # and with another batch size
+    chex.assert_trees_all_close(resumed.arrays(), unbroken.arrays(), atol=1e-5)
     assert "Already finished" in attent("collect", *flags, "--out", tmp_path / "stats")
 
 
@@ -159,6 +160,19 @@ def test_a_damaged_checkpoint_gets_one_line(attent, stream, tmp_path, stop_after
     [file] = (tmp_path / "run" / ".unfinished").glob(damage)
     file.write_bytes(file.read_bytes()[:100])
     assert "to start again" in attent.refuses(*adapting(stream, tmp_path / "run"))
+
+
+def test_a_users_file_beside_unfinished_work_is_kept(attent, stream, tmp_path, stop_after):
+    command, mine = adapting(stream, tmp_path / "run"), tmp_path / "run" / "steps.csv"
+    (tmp_path / "run" / ".unfinished").mkdir(parents=True)
+    mine.write_text("mine")
+    assert "already holds steps.csv" in attent.refuses(*command)
+    mine.unlink()
+    stop_after(2)
+    attent.refuses(*command)
+    mine.write_text("mine")
+    assert "steps.csv is in the way" in attent.refuses(*command)
+    assert mine.read_text() == "mine"
 
 
 def test_a_second_command_in_the_folder_is_refused(attent, stream, tmp_path):

@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         settings, command = parse(arguments)
         _cache_compilations()
-        with joined(getattr(settings, "hosts", HostSettings())):
+        with joined(getattr(settings, "hosts", HostSettings()), command.__name__):
             command(settings)
     except InputError as error:
         return _fail(str(error), 2)

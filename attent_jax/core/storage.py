@@ -28,12 +28,12 @@ def check_folder(out: Path) -> None:
         raise InputError(f"--out {out}: {file} is a file; name a new or empty folder")
 
 
-def check_unused(out: Path) -> None:
+def check_unused(out: Path, but: str = "") -> None:
     """Refuses a folder that holds anything but the leftovers of a killed command."""
     check_folder(out)
     if out.exists():
         for entry in out.iterdir():
-            if not entry.name.startswith(STAGING_PREFIX) and entry.name != ".DS_Store":
+            if not entry.name.startswith(STAGING_PREFIX) and entry.name not in (".DS_Store", but):
                 raise InputError(
                     f"--out {out} already holds {entry.name}: name a new or empty folder"
                 )

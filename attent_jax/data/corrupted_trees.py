@@ -13,7 +13,15 @@ from attent_jax.data.listing import subfolders
 
 # `attent corrupt` leaves this in each severity's folder.
 REGENERATED_MARK = "regenerated.json"
-_MARK_KEYS = ("corruption", "severity", "made_frost", "class_subset", "numbers_are_indices")
+_MARK_KEYS = (
+    "corruption",
+    "severity",
+    "made_frost",
+    "class_subset",
+    "numbers_are_indices",
+    "preprocessing",
+    "exif_applied",
+)
 # Each released archive holds one of these groups, and some people keep them as folders.
 _GROUPS = ("noise", "blur", "weather", "digital", "extra")
 
@@ -81,4 +89,6 @@ def read_corrupted_folder(
         made_frost=mark["made_frost"],
         class_subset=mark["class_subset"] and tuple(mark["class_subset"]),
         numbers_are_indices=mark["numbers_are_indices"],
+        was_cropped=mark["preprocessing"] != "none",
+        was_rotated=mark["exif_applied"],
     )

@@ -45,6 +45,9 @@ class Dataset:
     corruption: Corruption | None = None
     origin: Origin | None = None
     made_frost: bool = False
+    # How the clean photos were read before they were corrupted. These are the release's.
+    was_cropped: bool = True
+    was_rotated: bool = False
 
     @cached_property
     def fingerprint(self) -> str:

@@ -11,7 +11,8 @@ from attent_jax.core.paths import as_path
 from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.data.batches import Companion, Segment
 from attent_jax.data.dataset import Record
-from attent_jax.data.listing import list_images, without_suffixes
+from attent_jax.data.folders import read_folder
+from attent_jax.data.listing import without_suffixes
 
 
 class CleanFolder:
@@ -21,8 +22,9 @@ class CleanFolder:
         self._root = as_path(folder)
         if not self._root.is_dir():
             raise InputError(f"--clean {folder} is not a folder: give the uncorrupted photos")
+        self.photos = read_folder(self._root)
         self._by_name = defaultdict(list)
-        for file in list_images(self._root):
+        for file in (self.photos.record(index).name for index in range(self.photos.size)):
             self._by_name[without_suffixes(file.rpartition("/")[2])].append(file)
 
     def twin(self, record: Record) -> Record:
@@ -53,5 +55,6 @@ def with_twins(segment: Segment, clean: CleanFolder | None) -> Segment:
         raise InputError("--reconstruction needs each image's clean twin: give --clean DIR")
     for index in segment.order.tolist():
         clean.twin(segment.dataset.record(index))
-    cropping = replace(pipeline, resize=PAPER_RESIZE)  # as the release did before it corrupted
-    return replace(segment, companion=Companion(lambda r: cropping.pixels(clean.twin(r), 0), blank))
+    resize = PAPER_RESIZE if segment.dataset.was_cropped else None
+    as_then = replace(pipeline, resize=resize, apply_exif=segment.dataset.was_rotated)
+    return replace(segment, companion=Companion(lambda r: as_then.pixels(clean.twin(r), 0), blank))

@@ -54,7 +54,7 @@ def _read(folder: str) -> dict[int, str]:
 
 
 @contextmanager
-def joined(settings: HostSettings) -> Iterator[None]:
+def joined(settings: HostSettings, command: str) -> Iterator[None]:
     """Runs the block on every host. A failure on one becomes an error on all."""
     if settings.coordinator is None and not settings.distributed:
         yield
@@ -66,6 +66,7 @@ def joined(settings: HostSettings) -> Iterator[None]:
     over = threading.Event()
     threading.Thread(target=_watch, args=(over,), daemon=True).start()
     try:
+        _check_alike(f"`{command}` on {jax.local_device_count()} device(s)")
         yield
         share("done")
     except BaseException as error:
@@ -81,6 +82,16 @@ def joined(settings: HostSettings) -> Iterator[None]:
         raise
     over.set()
     jax.distributed.shutdown()
+
+
+def _check_alike(work: str) -> None:
+    first, *others = share(work)
+    for host, theirs in enumerate(others, 1):
+        if theirs != first:
+            raise InputError(
+                f"the hosts disagree: host 0 runs {first} and host {host} {theirs}; run the same "
+                "command on hosts that are alike"
+            )
 
 
 def _join(settings: HostSettings) -> None:

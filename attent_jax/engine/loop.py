@@ -75,9 +75,15 @@ class Engine:
     def initial_state(self, init: Init, frozen: Frozen) -> Any:
         """Built outside pmap, its type would differ from a step's, which would compile twice."""
         devices = self.team.local_devices
-        return jax.pmap(
-            lambda frozen, _: init(frozen), _AXIS, in_axes=(None, 0), out_axes=None, devices=devices
-        )(frozen, np.zeros(len(devices)))
+        # A state may be empty, and across hosts pmap fails on a function that returns no array.
+        build = jax.pmap(
+            lambda frozen, zero: (init(frozen), zero),
+            _AXIS,
+            in_axes=(None, 0),
+            out_axes=None,
+            devices=devices,
+        )
+        return build(frozen, np.zeros(len(devices)))[0]
 
     def run(
         self, frozen: Frozen, initial: Any, state: Any, batches: Iterable[HostBatch]

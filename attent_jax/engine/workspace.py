@@ -45,6 +45,7 @@ class Workspace:
         self._folder = out / UNFINISHED
         self._checkpoint = self._folder / "checkpoint.npz"
         self._owner = self._folder / "owner"
+        self._moving = self._folder / "moving"  # says that the files in `out` are this job's
         self._name = secrets.token_hex(8)  # of this start
 
     def check(self, job: Job) -> bool:
@@ -59,8 +60,8 @@ class Workspace:
         elif self._checkpoint.exists():
             stored = read_header(self._checkpoint)
         else:
-            if not self._folder.exists():
-                check_unused(self.out)
+            if not self._moving.exists():
+                check_unused(self.out, but=UNFINISHED)
             return False
         with reading(f"--out {self.out}", "name a new or empty folder"):
             found = difference(stored, job)
@@ -104,7 +105,7 @@ class Workspace:
             return True
         if self._owner.exists():
             self._check_owner()
-        return not self._checkpoint.exists()
+        return not (self._checkpoint.exists() or self._moving.exists())
 
     def tidy(self) -> None:
         """Removes what a kill just after the finish left behind."""
@@ -147,11 +148,15 @@ class Workspace:
         """`write` fills a local folder, whose contents then become the job's output."""
         self._check_owner()
         outputs = [self.out / name for name in self._layout.others]
-        for leftover in [*outputs, *self.out.glob(f"{STAGING_PREFIX}*")]:
-            remove(leftover)  # of a start that was killed at this point
+        # What a start left that was killed at this point.
+        for leftover in [*self.out.glob(f"{STAGING_PREFIX}*"), *outputs * self._moving.exists()]:
+            remove(leftover)
+        if theirs := next((path for path in outputs if path.exists()), None):
+            raise InputError(f"{theirs} is in the way: move it, and repeat the command")
         with staged(self.out, last=self._layout.mark) as folder:
             write(folder)
             self._check_owner()
+            self._moving.write_bytes(b"")
 
 
 def check_shared(out: Path, team: Team) -> None:

@@ -83,10 +83,10 @@ def collect(settings: Collect) -> None:
 
 
 def _job_settings(settings: Collect) -> dict[str, object]:
-    """Statistics travel, so they get none of this machine's paths."""
+    """Statistics travel, so no paths. Batches merge exactly, so their size may change."""
     reading = {name: x for name, x in asdict(settings.reading).items() if name != "labels"}
     asked = None if settings.for_ is None else ",".join(sorted(_needed_by(settings.for_)))
-    return reading | asdict(settings.compute) | {"for": asked, "note": settings.note}
+    return reading | {"precision": settings.compute.precision, "for": asked, "note": settings.note}
 
 
 def collecting(settings: Collect, checkpoint: Checkpoint, opened: OpenedData, team: Team) -> Task:

@@ -79,6 +79,7 @@ def corrupt(settings: Corrupt) -> None:
                 "numbers_are_indices": segment.dataset.numbers_are_indices,
                 "seed": settings.reading.seed,
                 "preprocessing": preprocessing,
+                "exif_applied": segment.pipeline.apply_exif,
                 "attent-jax": __version__,
             }
             write_json(folder / _folder_of(corruption) / REGENERATED_MARK, mark)

@@ -101,10 +101,13 @@ class Inputs(NamedTuple):
 
 
 def job_of(settings: Adapt, inputs: Inputs) -> Job:
-    statistics = {"statistics": inputs.statistics and inputs.statistics.fingerprint}
+    others = {
+        "statistics": inputs.statistics and inputs.statistics.fingerprint,
+        "clean_photos": inputs.clean and inputs.clean.photos.fingerprint,
+    }
     return Job(
         settings=result_settings(settings),
-        fingerprints=fingerprints_of(inputs.checkpoint, inputs.opened) | statistics,
+        fingerprints=fingerprints_of(inputs.checkpoint, inputs.opened) | others,
     )
 
 

@@ -45,6 +45,7 @@ _UNDERSTOOD_ARGUMENTS = (
     "num_heads|global_pool|act_layer|img_size|patch_size|in_chans|num_classes|embed_dim|depth"
     r"|mlp_ratio|qkv_bias|class_token|no_embed_class|fc_norm|dynamic_img_size|weight_init|\w*drop\w*"
 )
+_UNDERSTOOD_RESNET_ARGUMENTS = r"num_classes|in_chans|layers|channels|global_pool|drop\w*"
 _GELUS = {"gelu": "exact", "gelu_tanh": "tanh"}
 _TOP_LEVEL = {
     "patch_embed.proj": "embedding",
@@ -126,9 +127,10 @@ def _read_resnet(path: Path, config: dict[str, Any], tensors: Arrays) -> Checkpo
     """torchvision's names are the same."""
     if config and not re.fullmatch(r"(wide_)?resnet\d+(_2)?", config["architecture"]):
         raise unsupported(path, f"the architecture {config['architecture']!r}")
-    _refuse_arguments(path, config.get("model_args", {}), r"num_classes|layers|channels|drop\w*")
-    if config.get("global_pool", "avg") != "avg":
-        raise unsupported(path, f"{config['global_pool']!r} pooling")
+    arguments = config.get("model_args", {})
+    _refuse_arguments(path, arguments, _UNDERSTOOD_RESNET_ARGUMENTS)
+    if (pool := (config | arguments).get("global_pool", "avg")) != "avg":
+        raise unsupported(path, f"{pool!r} pooling")
     data, usual = config.get("pretrained_cfg", config), ResNetConfig()
     if "mean" not in data:
         log.warning(

@@ -25,7 +25,7 @@ from attent_jax.engine.workspace import Workspace
 from attent_jax.experiments.collect import STATS, Collect, collecting, measurable
 from attent_jax.experiments.grids.grid_file import CELLS, STATISTICS
 from attent_jax.experiments.grids.places import Places
-from attent_jax.experiments.grids.points import Point, as_file_name, folder_of, group_at
+from attent_jax.experiments.grids.points import Point, as_file_name, departures, folder_of, group_at
 from attent_jax.experiments.inputs import OpenedData, open_images, open_model, read_frost
 from attent_jax.experiments.run_folder import RUN
 from attent_jax.experiments.runs import (
@@ -44,6 +44,7 @@ from attent_jax.experiments.source_statistics import (
 from attent_jax.methods.catalogue import choose_method
 from attent_jax.stats.statistics import MANIFEST, Statistics, load_statistics
 
+_SHAPE_STATISTICS = ("image_size", "preprocess", "classes")
 _IMAGES_A_DEVICE = 16  # when collecting, whose result does not depend on the batch size
 
 
@@ -68,11 +69,11 @@ def cell_at(
     name, method = point["model"], group_at(point, MethodSettings)
     stats, collects = None, False
     if choose_method(method).needs:
-        sized = name if point["image_size"] is None else f"{name},image_size={point['image_size']}"
-        own = out / STATISTICS / as_file_name(sized)
         stats = places.stats.get(name)
-        collects = stats is None and (name in places.source_data or (own / MANIFEST).exists())
-        stats = str(own) if collects else stats
+        collects = stats is None and name in places.source_data
+        if collects:
+            how = [f"{key}={x}" for key, x in departures(point).items() if key in _SHAPE_STATISTICS]
+            stats = str(out / STATISTICS / as_file_name(",".join([name, *how])))
     corrupt = point["corruption"] and "{corruption}:{severity}".format(**point)
     settings = Adapt(
         places.data[point["data"]],
@@ -140,7 +141,12 @@ class Library:
 def check_cells(cells: Sequence[Cell], library: Library) -> None:
     """Refuses whatever would stop a cell from starting. Each question is asked once."""
     for cell in cells:  # before any model loads
-        library.opened(cell.settings)
+        labelled = library.opened(cell.settings).datasets[0].labelled
+        if not (labelled or cell.settings.scoring.reconstruction):
+            raise InputError(
+                f"--data {cell.settings.data} has no labels, so there would be no error to report: "
+                "give class folders or --labels, or use `attent adapt` for predictions"
+            )
     asked: set[Hashable] = set()
     for cell in cells:
         settings, inputs = cell.settings, library.inputs(cell)
@@ -156,10 +162,13 @@ def check_cells(cells: Sequence[Cell], library: Library) -> None:
 def missing_statistics(
     cells: Sequence[Cell], places: Places, library: Library, team: Team
 ) -> list[tuple[Task, Workspace]]:
-    """The collections that must come first. Each measures all that it can, for later grids."""
+    """The collections that must come first. Each measures all that it can, for later grids.
+
+    One that was made from other data, or for other weights, is refused.
+    """
     waiting: dict[str, list[Cell]] = {}
     for cell in cells:
-        if cell.awaits_statistics:
+        if cell.collects:
             waiting.setdefault(str(cell.settings.stats), []).append(cell)
     tasks = []
     for out, (first, *others) in waiting.items():
@@ -176,7 +185,8 @@ def missing_statistics(
         needs = {n for cell in (first, *others) for n in choose_method(cell.settings.method).needs}
         segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
         measurable(needs, checkpoint, segments, model.model)
-        tasks.append(
-            (collecting(settings, checkpoint, opened, team), Workspace(as_path(out), STATS))
-        )
+        task = collecting(settings, checkpoint, opened, team)
+        workspace = Workspace(as_path(out), STATS)
+        if not workspace.check(task.job):
+            tasks.append((task, workspace))
     return tasks

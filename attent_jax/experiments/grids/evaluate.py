@@ -60,6 +60,12 @@ def evaluate(settings: Evaluate) -> None:
     check_evaluation_folder(out)
     places, cells = _plan(settings, config, out)
     team, groups, library = everyone(), local_groups(settings.group_size), Library()
+    outline = {
+        "cells": digest([cell.folder for cell in cells]),
+        "source_data": digest([cell.collects for cell in cells]),
+    }
+    check_agreement(team, Job(settings={"dry_run": settings.dry_run}, fingerprints=outline))
+    check_shared(out, team)
     for cell in cells:
         cell.workspace.check(Job(settings=result_settings(cell.settings), fingerprints={}))
     check_cells(cells, library)
@@ -72,8 +78,7 @@ def evaluate(settings: Evaluate) -> None:
         _list_cells(cells, finished, library)
         return
 
-    check_agreement(team, _whole_job(cells, jobs))
-    check_shared(out, team)
+    check_agreement(team, _whole_job(jobs))
     grid = _describe(config, cells, library)
     if team.leads:
         write_grid(grid, out)
@@ -136,12 +141,11 @@ def _list_cells(cells: Sequence[Cell], finished: Sequence[bool], library: Librar
     )
 
 
-def _whole_job(cells: Sequence[Cell], jobs: Sequence[Job]) -> Job:
-    kinds = {
-        name: digest([job["fingerprints"][name] for job in jobs])
-        for name in jobs[0]["fingerprints"]
-    }
-    return Job(settings={}, fingerprints={"cells": digest([cell.folder for cell in cells])} | kinds)
+def _whole_job(jobs: Sequence[Job]) -> Job:
+    each = [job["fingerprints"] for job in jobs]
+    return Job(
+        settings={}, fingerprints={kind: digest([x[kind] for x in each]) for kind in each[0]}
+    )
 
 
 def _describe(config: Config, cells: Sequence[Cell], library: Library) -> Grid:

@@ -42,6 +42,7 @@ KEYS: dict[str, Field] = {
     for field in fields(group)
     if field.name not in ("corrupt", "clean")
 }
+_LAYOUT_KEYS = ("title", "columns", "each_corruption", "grid")
 PATHS = ("classes", "labels", "frost")
 _IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
@@ -65,8 +66,10 @@ def axes_of_table(table: Mapping[str, Any], config: object) -> Axes:
     axes = {}
     for spelling, given in table.items():
         name = spelling.lower().replace("-", "_")
+        if spelling in _LAYOUT_KEYS:
+            raise InputError(f"{config}: {spelling} is inside a block: move it above any [[grid]]")
         if name not in KEYS:
-            known = [*KEYS, "title", "columns", "each_corruption", "grid"]
+            known = [*KEYS, *_LAYOUT_KEYS]
             raise InputError(f"{config}: {unknown_name('key', spelling, known)}")
         values = given if isinstance(given, list) else [given]
         if not values or name in axes:

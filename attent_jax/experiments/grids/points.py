@@ -43,7 +43,7 @@ def points_of(blocks: Sequence[Axes]) -> list[Point]:
             f"the grid has {count:,} cells: split it into grids of {MAX_CELLS:,} at most"
         )
     points = (point for block in blocks for point in _combinations(block))
-    return list({tuple(point.items()): point for point in points}.values())
+    return list({folder_of(point): point for point in points}.values())
 
 
 def _with_corruptions_spelt_out(block: Axes) -> Axes:
@@ -72,12 +72,12 @@ def _combinations(block: Axes) -> Iterator[Point]:
 
 
 def departures(point: Point) -> dict[str, Any]:
-    """The settings that are not at their published values."""
+    """The settings that are not at their published values. Skipping changes no whole run."""
     usual = DEFAULTS | asdict(choose_method(MethodSettings(point["method"])).settings)
     return {
         key: value
         for key, value in point.items()
-        if key in usual and key not in _IN_EVERY_FOLDER and value != usual[key]
+        if key not in (*_IN_EVERY_FOLDER, "skip_unreadable") and value != usual[key]
     }
 
 

@@ -8,7 +8,7 @@ from attent_jax.experiments.reports.tables import Entry, Table, grouped
 
 CSV_COLUMNS = (
     *("metric", "row", "column", "mean", "deviation", "seeds"),
-    *("published", "published_deviation", "not_comparable"),
+    *("published", "published_deviation", "not_comparable", "warnings"),
 )
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -19,9 +19,14 @@ def _spell(figure: Figure | None, decimals: int) -> str:
     return " ± ".join(parts) or "-"
 
 
+def _footnotes(entry: Entry) -> list[str]:
+    doubts = [f"Not comparable with published figures: {doubt}" for doubt in entry.doubts]
+    return [*doubts, *entry.warnings] if entry.ours else []
+
+
 def _as_text(table: Table) -> tuple[list[list[str]], list[str]]:
     """The heading and the rows, and the notes that go under them."""
-    doubts = list(dict.fromkeys(d for entry in table.entries if entry.ours for d in entry.doubts))
+    footnotes = list(dict.fromkeys(note for entry in table.entries for note in _footnotes(entry)))
     columns = grouped(table.entries, lambda entry: entry.column)
     beside = {name: any(entry.published for entry in column) for name, column in columns.items()}
     seeds = {entry.seeds for entry in table.entries if entry.ours}
@@ -29,7 +34,8 @@ def _as_text(table: Table) -> tuple[list[list[str]], list[str]]:
     def cells(entry: Entry | None, column: str) -> Iterator[str]:
         text = _spell(entry and entry.ours, table.decimals)
         if entry and entry.ours:
-            marks = ", ".join(str(n) for n, doubt in enumerate(doubts, 1) if doubt in entry.doubts)
+            own = _footnotes(entry)
+            marks = ", ".join(str(n) for n, note in enumerate(footnotes, 1) if note in own)
             text += f", {entry.seeds} of {max(seeds)} seeds" if entry.seeds < max(seeds) else ""
             text += f" ({marks})" if marks else ""
         yield text
@@ -45,7 +51,7 @@ def _as_text(table: Table) -> tuple[list[list[str]], list[str]]:
         )
     notes = [f"Mean ± standard deviation over {max(seeds)} seeds."] if seeds - {1} else []
     notes += ["One seed."] if seeds == {1} else []
-    notes += [f"({n}) Not comparable with published figures: {d}." for n, d in enumerate(doubts, 1)]
+    notes += [f"({n}) {note}." for n, note in enumerate(footnotes, 1)]
     return lines, notes
 
 
@@ -92,15 +98,7 @@ def as_latex(title: str, remark: str, tables: Sequence[Table]) -> str:
 
 def as_rows(tables: Sequence[Table]) -> Iterator[tuple[object, ...]]:
     for table in tables:
-        for row, column, ours, seeds, theirs, doubts in table.entries:
+        for row, column, ours, seeds, theirs, *notes in table.entries:
             name = "; ".join(f"{k}={x}" for k, x in zip(table.row_titles, row, strict=True))
-            missing = (None, None)
-            yield (
-                table.metric,
-                name,
-                column,
-                *(ours or missing),
-                seeds,
-                *(theirs or missing),
-                "; ".join(doubts),
-            )
+            figures = (*(ours or (None, None)), seeds, *(theirs or (None, None)))
+            yield table.metric, name, column, *figures, *map("; ".join, notes)

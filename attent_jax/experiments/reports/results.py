@@ -22,9 +22,13 @@ _HARMLESS = (
     "labels",
     "classes",
     "frost",
-    "skip_unreadable",
     "reconstruction",
 )
+_WARNINGS = {
+    "skipped_steps": "Steps were skipped, because their gradient was not finite",
+    "unanswered": "Images whose logits were not finite count as errors",
+    "unreadable": "Damaged images were left out",
+}
 _READ_AHEAD = 64
 
 
@@ -34,6 +38,7 @@ class CellResult(NamedTuple):
     doubts: Sequence[str] = ()
     steps: np.ndarray | None = None  # for each step, its images and its error
     shift: np.ndarray | None = None  # (first batch and second half, layers, heads)
+    warnings: Sequence[str] = ()
 
 
 def read_cells(grid: Grid, out: Path) -> list[CellResult]:
@@ -52,6 +57,7 @@ def read_cells(grid: Grid, out: Path) -> list[CellResult]:
                 list(_doubts(point, result, grid.paper_weights[point["model"]])),
                 _columns(folder / STEPS, ("images", "error")),
                 shift,
+                [text for key, text in _WARNINGS.items() if result[key]],
             )
 
     return list(map_ahead(read, grid.cells.items(), _READ_AHEAD))

@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     seeds: int
     published: Figure | None
     doubts: tuple[str, ...]  # why the two cannot be compared
+    warnings: tuple[str, ...]
 
 
 class Table(NamedTuple):
@@ -112,6 +113,17 @@ def _layout(grid: Grid, cells: Sequence[CellResult], pooled: Sequence[str] = ())
     return _Layout(rows, columns, {key: most_usual(cells, key) for key in settings})
 
 
+def _warnings(cells: Sequence[CellResult]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(warning for cell in cells for warning in cell.warnings))
+
+
+def _corruptions(cells: Sequence[CellResult]) -> str:
+    names = list(dict.fromkeys(cell.point["corruption"] or "none" for cell in cells))
+    if set(names) == set(STANDARD_NAMES):
+        return "mean of the 15 corruptions"
+    return f"mean of {', '.join(names)}" if len(names) > 1 else names[0]
+
+
 def _entry(grid: Grid, layout: _Layout, cells: Sequence[CellResult], metric: str) -> Entry:
     point, corruptions = cells[0].point, list(grouped(cells, lambda c: c.point["corruption"]))
     theirs = published(metric, point, corruptions, grid.name)
@@ -120,27 +132,29 @@ def _entry(grid: Grid, layout: _Layout, cells: Sequence[CellResult], metric: str
         doubts.append("other corruptions than the 15 that the paper's mean is over")
     figures = over_seeds(cells, metric)
     kept = tuple(dict.fromkeys(doubts)) if theirs else ()
-    return Entry(*layout.place(point), *figures, theirs.figure if theirs else None, kept)
+    return Entry(
+        *layout.place(point), *figures, theirs.figure if theirs else None, kept, _warnings(cells)
+    )
 
 
 def _table(
     grid: Grid, cells: Sequence[CellResult], metric: str, caption: str, decimals: int
 ) -> Table:
     layout, entries = _layout(grid, cells), []
-    for group in grouped(cells, lambda cell: without(cell.point, AVERAGED)).values():
+    groups = grouped(cells, lambda cell: without(cell.point, AVERAGED)).values()
+    alike = len({_corruptions(group) for group in groups}) == 1
+    in_rows = grid.each_corruption or not alike
+    for group in groups:
         parts = grouped(group, lambda cell: cell.point["corruption"] or "none")
-        if not grid.each_corruption:
-            entries.append(_entry(grid, layout, group, metric))
-            continue
-        for name, part in (parts | ({"mean": group} if len(parts) > 1 else {})).items():
+        if len(parts) > 1:
+            mean = {"mean" if alike else _corruptions(group): group}
+            parts = parts | mean if grid.each_corruption else mean
+        for name, part in parts.items():
             entry = _entry(grid, layout, part, metric)
-            entries.append(entry._replace(row=(*entry.row, name)))
-    names = list(dict.fromkeys(cell.point["corruption"] or "none" for cell in cells))
-    if not grid.each_corruption:
-        over = "the 15 corruptions" if set(names) == set(STANDARD_NAMES) else ", ".join(names)
-        caption += f", mean over {over}" if len(names) > 1 else f", corruption: {over}"
-    titles = (*layout.rows, *(["corruption"] if grid.each_corruption else []))
-    return Table(metric, caption, decimals, titles, entries)
+            entries.append(entry._replace(row=(*entry.row, name)) if in_rows else entry)
+    if in_rows:
+        return Table(metric, caption, decimals, (*layout.rows, "corruption"), entries)
+    return Table(metric, f"{caption}: {_corruptions(cells)}", decimals, (*layout.rows,), entries)
 
 
 def _corruption_error(grid: Grid, cells: Sequence[CellResult]) -> Table:
@@ -162,7 +176,9 @@ def _corruption_error(grid: Grid, cells: Sequence[CellResult]) -> Table:
         if len(covered) == len(alexnet) * len(severities):
             figures = over_seeds(group, "error", lambda point: 1 / alexnet[point["corruption"]])
             doubts = tuple(dict.fromkeys(doubt for cell in group for doubt in cell.doubts))
-            entries.append(Entry(*layout.place(group[0].point), *figures, None, doubts))
+            entries.append(
+                Entry(*layout.place(group[0].point), *figures, None, doubts, _warnings(group))
+            )
     return Table("mCE", caption, 1, tuple(layout.rows), entries)
 
 
