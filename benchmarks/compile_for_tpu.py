@@ -32,7 +32,7 @@ def compile_step(topology: str, model_name: str) -> str:
     from attent_jax.core.contracts import Frozen
     from attent_jax.core.settings import HIGHEST_MOMENT, MethodSettings
     from attent_jax.engine.loop import Inputs, parallel_step
-    from attent_jax.methods.catalogue import choose_method
+    from attent_jax.methods.choice import choose_method
     from attent_jax.models.build import Hardware, build_model
     from attent_jax.models.config import ViTConfig, weight_shapes
 

@@ -37,7 +37,9 @@ def decoding(folder: Path) -> None:
     cores = os.cpu_count()
     for corruption in [None, *(Corruption(name, 5) for name in NAMES)]:
         opened = open_images(
-            str(folder), DataSettings(limit=96 if corruption else 1000), corruption
+            str(folder),
+            DataSettings(limit=96 if corruption else 1000),
+            [corruption] if corruption else [],
         )
         started = time.perf_counter()
         images = sum(len(b.ids) for b in load_batches(opened.segments(224, PAPER_RESIZE), 64))

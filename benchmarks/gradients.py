@@ -17,7 +17,7 @@ from attent_jax.data.batches import load_batches
 from attent_jax.data.corruptions.catalogue import parse_corruption
 from attent_jax.experiments.inputs import open_images
 from attent_jax.experiments.source_statistics import shipped_statistics
-from attent_jax.methods.catalogue import choose_method
+from attent_jax.methods.choice import choose_method
 from attent_jax.models.fast_vit import fast_model
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.slicing import Slicing
@@ -45,7 +45,7 @@ def main() -> None:
 
     for corruption in options.corrupt:
         reading = DataSettings(limit=options.batch_size)
-        opened = open_images(options.data, reading, parse_corruption(corruption))
+        opened = open_images(options.data, reading, [parse_corruption(corruption)])
         [photos] = load_batches(
             opened.segments(config.image_size, PAPER_RESIZE), options.batch_size
         )

@@ -12,7 +12,7 @@ from attent_jax.core.rows import Rows
 from attent_jax.core.settings import MethodSettings
 from attent_jax.data.batches import HostBatch
 from attent_jax.engine.loop import run_online
-from attent_jax.methods.catalogue import choose_method
+from attent_jax.methods.choice import choose_method
 from attent_jax.models.fast_vit import fast_model
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.slicing import Slicing

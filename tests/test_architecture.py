@@ -46,11 +46,14 @@ def test_each_package_keeps_to_its_job():
 
 
 def test_the_public_names_are_pinned():
-    assert attent_jax.__all__ == ["InputError", "__version__"]
+    assert (
+        attent_jax.__all__
+        == "Batch Frozen InputError Loss Method Model Outputs Rows StepInfo __version__".split()
+    )
 
 
 def test_slow_libraries_are_imported_only_when_used():
-    slow = "{'tensorflow_datasets', 'matplotlib', 'skimage', 'torch', 'tensorflow'}"
+    slow = "{'tensorflow_datasets', 'matplotlib', 'evosax', 'skimage', 'torch', 'tensorflow'}"
     code = f"import sys, attent_jax.cli.main; print({slow} & set(sys.modules))"
     output = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True)
     assert output.strip() == "set()"

@@ -19,13 +19,14 @@ from tests.test_sources import as_tfrecord, prepare_tfds
 def test_collect_and_adapt_with_nothing_on_the_disk(
     attent, pets, bucket, tmp_path, stop_after, monkeypatch
 ):
-    local = attent.adapt(pets, "--stats", attent.collect(pets), "--batch-size", 2, method="attent")
+    small = ("--batch-size", 2, "--moment-window", 4)
+    local = attent.adapt(pets, "--stats", attent.collect(pets), *small, method="attent")
     monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
     scratch.mkdir()
     inputs = ("--data", upload(pets, f"{bucket}/pets"), "--model", upload(HF, f"{bucket}/model"))
     attent("collect", *inputs, "--out", f"{bucket}/stats")
     command = ("adapt", *inputs, "--stats", f"{bucket}/stats", "--out", f"{bucket}/run")
-    command += ("--batch-size", 2, "--method", "attent")
+    command += ("--batch-size", 2, "--method", "attent", "--moment-window", 4)
     stop_after(2)
     attent.refuses(*command)
     attent(*command)

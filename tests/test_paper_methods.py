@@ -14,7 +14,8 @@ from attent_jax.core.settings import MethodSettings
 from attent_jax.data import imagenet
 from attent_jax.data.batches import HostBatch
 from attent_jax.engine.loop import run_online
-from attent_jax.methods.catalogue import LOSSES, STANDALONE, choose_method
+from attent_jax.methods.catalogue import LEARNERS, LOSSES, STANDALONE
+from attent_jax.methods.choice import choose_method
 from attent_jax.methods.t3a import t3a
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.sown import sown_model
@@ -167,7 +168,11 @@ def test_one_collect_measures_what_every_method_needs(attent, tmp_path):
         "feature_covariance": np.vstack([z.mean(0), covariance(z)]),
         "class_means": class_table(squashed(z), labels, 12),
     }
-    chex.assert_trees_all_close(load_statistics(folder).arrays(), expected, atol=1e-5, rtol=1e-4)
+    measured = load_statistics(folder).arrays()
+    np.testing.assert_allclose(
+        measured.pop("class_tokens")[:, -1], moments(z, 5), atol=1e-5, rtol=1e-4
+    )
+    chex.assert_trees_all_close(measured, expected, atol=1e-5, rtol=1e-4)
 
     run = attent.adapt(tmp_path / "x.npz", "--stats", folder, method="attent+cfa+tfa+tent-cmd")
     assert run.column("loss", float, "steps")[0] > 0
@@ -213,5 +218,5 @@ def test_params_chooses_what_learns(attent, pets):
 
 def test_methods_lists_them_all(attent):
     listed = [line.split()[0] for line in attent("methods").splitlines() if line.startswith(" ")]
-    assert sorted(listed) == sorted([*LOSSES, *STANDALONE])
+    assert sorted(listed) == sorted([*LOSSES, *LEARNERS, *STANDALONE])
     assert "(Wang et al. 2021)" in attent.stdout

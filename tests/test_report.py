@@ -8,28 +8,25 @@ import pytest
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
 from attent_jax.experiments.grids.config import read_config
 from attent_jax.experiments.grids.grid_file import Grid, write_grid
-from attent_jax.experiments.grids.points import folder_of, points_of
+from attent_jax.experiments.grids.points import departures, folder_of, points_of
 from attent_jax.experiments.reports.published import ALEXNET_ERRORS, published
 from tests.test_evaluate import entries
 
 
 def write_results(out, config, error, overrides=None, title=None, paper_weights=True, **changes):
     config = read_config(config)
+    images, origin = changes.pop("images", 50_000), changes.pop("origin", "released")
     points = points_of([block | (overrides or {}) for block in config.blocks])
     for point in points:
-        result = {
-            "format_version": 1,
-            "images": 50_000,
-            "error": error(point),
-            "reconstruction": None,
-        }
-        result |= {"segments": [{"origin": "released"}], "statistics": {"images": 1_281_167}}
+        segment = {"images": images, "error": error(point), "reconstruction": None}
+        segment |= {"corruption": f"{point['corruption']}:5", "origin": origin}
+        result = {"format_version": 1, "segments": [segment], "statistics": {"images": 1_281_167}}
         result |= {"skipped_steps": 0, "unanswered": 0, "unreadable": []}
         (folder := out / "cells" / folder_of(point)).mkdir(parents=True)
         (folder / "result.json").write_text(json.dumps(result | changes))
         (folder / "steps.csv").write_text(f"images,error\n64,{error(point)}\n")
     weights = {point["model"]: paper_weights for point in points}
-    cells = {folder_of(point): point for point in points}
+    cells = {folder_of(x): x | {"departures": ",".join(departures(x))} for x in points}
     layout = (title or config.title, config.columns, config.each_corruption)
     write_grid(Grid(config.name, *layout, weights, cells), out)
 
@@ -75,7 +72,7 @@ def test_half_of_alexnets_errors_are_an_mce_of_50(attent, tmp_path, severities):
     ("changes", "why"),
     [
         ({"images": 5000}, "5,000 images a corruption, where the paper has 50,000"),
-        ({"segments": [{"origin": "regenerated"}]}, "regenerated corruptions"),
+        ({"origin": "regenerated"}, "regenerated corruptions"),
         ({"paper_weights": False}, "other weights"),
         ({"statistics": {"images": 1000}}, "statistics from 1,000 images"),
         ({"overrides": {"lr": [0.01]}}, "lr 0.01"),

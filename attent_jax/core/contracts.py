@@ -33,13 +33,23 @@ class Outputs(NamedTuple):
     logits: Float[Array, "batch classes"]
     features: Float[Array, "batch width"]
     attention_entropy: Float[Array, "batch layers heads tokens"] | None = None
+    # After each block, through the LayerNorm that comes next.
+    class_tokens: Float[Array, "batch layers width"] | None = None
 
 
 class Model(Protocol):
     def __call__(
-        self, weights: Weights, images: Images, *, entropy: bool = False, rows: Rows | None = None
+        self,
+        weights: Weights,
+        images: Images,
+        *,
+        entropy: bool = False,
+        class_tokens: bool = False,
+        rows: Rows | None = None,
     ) -> Outputs:
-        """Attention entropies are computed only when `entropy` is set.
+        """Attention entropies and class tokens are given only when asked for.
+
+        Weights named "prompts" join a ViT's input as further tokens.
 
         Given `rows`, a BatchNorm uses their statistics in place of those that it has stored.
         """
@@ -59,12 +69,14 @@ class Frozen(NamedTuple):
 class Loss(NamedTuple):
     """A scalar function of the global batch, and what it must be given."""
 
-    evaluate: Callable[..., Float[Array, ""]]  # of outputs, source statistics, rows and **knobs
+    evaluate: Callable[..., Any]  # of outputs, source statistics, rows and **knobs
     needs: frozenset[str] = frozenset()  # names of source statistics
     reads_entropy: bool = False
     weight: float = 1.0  # in a sum
     # Numbers that reach `evaluate` through the state, so that a sweep over them compiles once.
     knobs: Mapping[str, float] = MappingProxyType({})
+    # For a loss that remembers. Then `evaluate` also takes the memory, and also returns the next.
+    first_memory: Callable[[SourceStatistics], Any] | None = None
     # Metrics to record beside the loss.
     observe: Callable[[Outputs, SourceStatistics, Rows], dict[str, Array]] = lambda *_: {}
 

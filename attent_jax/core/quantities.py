@@ -11,6 +11,10 @@ def prediction_entropy(logits: Float[Array, "*batch classes"]) -> Float[Array, "
     return -jnp.sum(jnp.exp(log_p) * log_p, axis=-1)
 
 
+def classify(weights: dict[str, Array], features: Float[Array, "batch width"]) -> Array:
+    return jnp.dot(features, weights["head/kernel"], precision="highest") + weights["head/bias"]
+
+
 def squash(features: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
     """CFA's bounded features: tanh of a LayerNorm that has no scale or bias."""
     centred = features - features.mean(axis=-1, keepdims=True)

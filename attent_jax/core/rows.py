@@ -5,7 +5,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 Tree = TypeVar("Tree")
 
@@ -19,6 +19,9 @@ class Rows(struct.PyTreeNode):
 
     mask: Bool[Array, "batch"]
     axis_name: str | None = struct.field(pytree_node=False, default=None)
+
+    def where(self, keep: Bool[Array, "batch"]) -> "Rows":
+        return self.replace(mask=self.mask & keep)
 
     def count(self) -> Float[Array, ""]:
         return self.sum(jnp.ones(self.mask.shape))
@@ -56,6 +59,12 @@ class Rows(struct.PyTreeNode):
             if self.axis_name is None
             else jax.lax.all_gather(values, self.axis_name, tiled=True)
         )
+
+    def places(self) -> Int[Array, "batch"]:
+        """For each row, how many of the global batch's images come before it."""
+        before = jnp.cumsum(self.gather(self.mask)) - self.gather(self.mask)
+        device = 0 if self.axis_name is None else jax.lax.axis_index(self.axis_name)
+        return before.reshape(-1, len(self.mask))[device]
 
     def over_devices(self, totals: Tree) -> Tree:
         """The sum of what each device has summed over its own rows."""

@@ -76,25 +76,48 @@ class CorruptionSettings:
     """Corrupting the images"""
 
     corrupt: str | None = setting(
-        None, "applied to clean images, or picked from ImageNet-C or CIFAR-C", "NAME:SEVERITY"
+        None,
+        "applied to clean images, or picked from ImageNet-C or CIFAR-C; also a list, or standard:5",
+        "NAME:SEVERITY",
     )
     frost: str | None = setting(None, FROST_HELP, "DIR")
+
+
+@dataclass(frozen=True)
+class StreamSettings:
+    """Stream"""
+
+    stream: Literal["reset", "continual", "gradual", "mixed", "sorted", "dirichlet"] = setting(
+        "reset", "the protocol; the paper's starts afresh for each corruption"
+    )
+    passes: int = setting(1, "times through the stream, with no reset between", "N")
+    dirichlet_alpha: float | None = setting(None, "lower is closer to sorted (default: 0.1)", "A")
+
+    def __post_init__(self) -> None:
+        check_range("--passes", self.passes, 1, 1000)
+        check_range("--dirichlet-alpha", self.dirichlet_alpha, 1e-6, 1e6)
 
 
 @dataclass(frozen=True)
 class MethodSettings:
     """Method (what is not given takes the method's published value)"""
 
-    method: str = setting("attent+tent", "`attent methods` lists them; losses add", "NAME")
+    method: str = setting(
+        "attent+tent", "one that `attent methods` lists, a sum, or package.module:name", "NAME"
+    )
     lr: float | None = setting(None, "learning rate", "RATE")
     momentum: float | None = setting(None, "SGD's momentum", "M")
     clip_norm: float | None = setting(None, "the gradient's largest norm; 0 for no limit", "NORM")
     moments: int | None = setting(None, "K, the highest moment that Attent matches", "K")
     attent_weight: float | None = setting(None, "lambda, the weight of Attent's loss", "LAMBDA")
+    moment_window: int | None = setting(
+        None, "Attent matches running moments of about this many images; 0 for the batch's", "N"
+    )
+    neo_rate: float | None = setting(None, "NEO's moving average; 0 for the whole stream", "WEIGHT")
     tfa_mean_weight: float | None = setting(None, "TFA's beta 1", "BETA")
     tfa_covariance_weight: float | None = setting(None, "TFA's beta 2", "BETA")
-    params: Literal["ln", "cls", "all"] | None = setting(
-        None, "the LayerNorms (a ResNet's BatchNorms), the class token or all"
+    params: Literal["ln", "early", "cls", "all"] | None = setting(
+        None, "the LayerNorms (a ResNet's BatchNorms), the early ones, the class token or all"
     )
 
     def __post_init__(self) -> None:
@@ -103,6 +126,8 @@ class MethodSettings:
         check_range("--clip-norm", self.clip_norm, 0)
         check_range("--moments", self.moments, 1, HIGHEST_MOMENT)
         check_range("--attent-weight", self.attent_weight, 0)
+        check_range("--moment-window", self.moment_window, 0, 2**24)
+        check_range("--neo-rate", self.neo_rate, 0, 1)
         check_range("--tfa-mean-weight", self.tfa_mean_weight, 0)
         check_range("--tfa-covariance-weight", self.tfa_covariance_weight, 0)
 

@@ -42,6 +42,7 @@ class Segment:
     order: Int[np.ndarray, "images"]
     reset: bool = True  # whether the method starts afresh here
     companion: Companion | None = None
+    parts: Sequence["Segment"] = ()  # if it is a mixture; each is then scored apart
 
 
 class Unreadable(NamedTuple):

@@ -1,7 +1,7 @@
 """From `--data` to data sets, by whichever reader the layout calls for."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from attent_jax.core.errors import InputError
@@ -18,11 +18,11 @@ _WRAPPER = re.compile(r"imagenet[-_]?(c|r|a|sketch|v2.*)|cifar-?100?-c", re.I)
 
 
 def open_data(
-    data: str, labels: str | None = None, only: Corruption | None = None, *, training: bool = False
+    data: str, labels: str | None = None, only: Sequence[Corruption] = (), *, training: bool = False
 ) -> list[Dataset]:
     """One data set, or for a corruption benchmark one for each corruption and severity.
 
-    `only` picks one of those. It has no effect on uncorrupted data. With `training`, the
+    `only` picks from those. It has no effect on uncorrupted data. With `training`, the
     default split of TFDS is the training one.
     """
     labels_file = None if labels is None else as_path(labels)
@@ -33,7 +33,7 @@ def open_data(
         if prepared := tfds.find_prepared(path):
             datasets = [tfds.read_prepared(prepared, None, training)]
         elif files := arrays.cifar_c_files(path):
-            files = [file for file in files if only and file.stem == only.name] or files
+            files = [file for file in files if file.stem in dict(only)] or files
             datasets = [dataset for file in files for dataset in arrays.read_cifar_c(file)]
         elif path.is_dir():
             return _open_folder(path, labels_file, only)
@@ -58,19 +58,22 @@ def _unwrap(path: Path) -> Path:
     return path
 
 
-def _open_folder(path: Path, labels_file: Path | None, only: Corruption | None) -> list[Dataset]:
+def _open_folder(path: Path, labels_file: Path | None, only: Sequence[Corruption]) -> list[Dataset]:
     folders = find_corrupted_folders(path)
     if not folders:
         return [read_folder(path, labels_file)]
     picked = _pick(path, folders, only)
-    return [read_corrupted_folder(path, folders[c], c, labels_file) for c in picked]
+    read = {c: read_corrupted_folder(path, folders[c], c, labels_file) for c in set(picked)}
+    return [read[corruption] for corruption in picked]
 
 
-def _pick(data: object, held: Collection[Corruption], only: Corruption | None) -> list[Corruption]:
-    if only is not None and only not in held:
+def _pick(
+    data: object, held: Collection[Corruption], only: Sequence[Corruption]
+) -> list[Corruption]:
+    if missing := [corruption for corruption in only if corruption not in held]:
         listed = ", ".join(map(str, list(held)[:5])) + (", …" if len(held) > 5 else "")
         raise InputError(
-            f"{data} is corrupted already and has no {only}: ask for one that it has ({listed}), "
-            "or give clean images"
+            f"{data} is corrupted already and has no {missing[0]}: ask for one that it has "
+            f"({listed}), or give clean images"
         )
-    return list(held) if only is None else [only]
+    return list(only or held)

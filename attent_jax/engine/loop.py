@@ -77,7 +77,7 @@ class Engine:
         devices = self.team.local_devices
         # A state may be empty, and across hosts pmap fails on a function that returns no array.
         build = jax.pmap(
-            lambda frozen, zero: (init(frozen), zero),
+            lambda frozen, zero: (_strongly_typed(init(frozen)), zero),
             _AXIS,
             in_axes=(None, 0),
             out_axes=None,
@@ -109,6 +109,11 @@ class Engine:
         padded[: len(values)] = values
         spread = padded.reshape(devices, rows, *values.shape[1:])
         return jax.device_put(spread, NamedSharding(self._mesh, PartitionSpec(_AXIS)))
+
+
+def _strongly_typed(state: Any) -> Any:
+    """A Python number in a state would change its type in the first step, and compile again."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
 
 def _finish(batch: HostBatch, state: Any, results: Any) -> Step:

@@ -15,21 +15,21 @@ from attent_jax.experiments.runs import (
     Inputs,
     as_task,
     check_model,
-    corruption_of,
+    corruptions_of,
+    method_of,
     result_settings,
 )
 from attent_jax.experiments.source_statistics import choose_statistics
-from attent_jax.methods.catalogue import choose_method
 from attent_jax.stats.statistics import load_statistics
 
 log = logging.getLogger(__name__)
 
 
 def adapt(settings: Adapt) -> None:
-    choice, corruption = choose_method(settings.method), corruption_of(settings)
+    choice, corruptions = method_of(settings), corruptions_of(settings)
     workspace = Workspace(as_path(settings.out), RUN)
     workspace.check(Job(settings=result_settings(settings), fingerprints={}))
-    opened = open_images(settings.data, settings.reading, corruption, settings.corruption.frost)
+    opened = open_images(settings.data, settings.reading, corruptions, settings.corruption.frost)
     clean = None if settings.scoring.clean is None else CleanFolder(settings.scoring.clean)
     given = None if settings.stats is None else load_statistics(as_path(settings.stats))
 
@@ -52,6 +52,6 @@ def adapt(settings: Adapt) -> None:
         )
     if len(result["segments"]) > 1:
         for segment in result["segments"]:
-            print(f"{segment['corruption']}: {outcome(segment)}")
+            print(f"{segment['corruption'] or 'clean'}: {outcome(segment)}")
     state = "is" if worked else "was already finished, and is"
     print(f"{choice.settings.method}: {outcome(result)}. The run {state} in {workspace.out}")

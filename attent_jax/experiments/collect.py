@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from attent_jax.core.contracts import Frozen
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import InputError, unknown_name
 from attent_jax.core.paths import as_path
 from attent_jax.core.settings import (
     ComputeSettings,
@@ -31,18 +31,22 @@ from attent_jax.engine.workspace import Layout, Workspace
 from attent_jax.experiments.inputs import (
     OpenedData,
     check_preprocessing,
+    classifies_its_class_token,
     fingerprints_of,
     identity_of,
     open_images,
     open_model,
     require_attention,
+    require_class_token,
     require_head,
 )
 from attent_jax.experiments.planning import plan_run
-from attent_jax.methods.catalogue import choose_method
+from attent_jax.methods.choice import choose_method
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.config import ViTConfig
+from attent_jax.models.parameters import layer_norms
 from attent_jax.stats import statistics as stored
+from attent_jax.stats.fisher import FISHER, FISHER_IMAGES
 from attent_jax.stats.measure import STATISTICS, Labels, add_batch, measuring_step
 from attent_jax.stats.merging import Entry
 
@@ -57,7 +61,9 @@ class Collect:
 
     data: str = required("clean images like the training set's; only CFA needs labels", "DIR")
     out: str = required("a folder for the statistics: a new one, or one to go on in", "STATS")
-    for_: str | None = setting(None, "measure only what these need, such as attent,cfa", "METHODS")
+    for_: str | None = setting(
+        None, "only what these need, such as attent,cfa; or `all`, with EATA's", "METHODS"
+    )
     note: str = setting("", "a remark to store with them", "TEXT")
     model: ModelSettings = ModelSettings()
     reading: DataSettings = DataSettings()
@@ -85,8 +91,11 @@ def collect(settings: Collect) -> None:
 def _job_settings(settings: Collect) -> dict[str, object]:
     """Statistics travel, so no paths. Batches merge exactly, so their size may change."""
     reading = {name: x for name, x in asdict(settings.reading).items() if name != "labels"}
-    asked = None if settings.for_ is None else ",".join(sorted(_needed_by(settings.for_)))
-    return reading | {"precision": settings.compute.precision, "for": asked, "note": settings.note}
+    asked = None if settings.for_ is None else sorted(_needed_by(settings.for_))
+    job = reading | {"precision": settings.compute.precision, "note": settings.note}
+    # The Fisher information is of a batch's gradient, and so does depend on its size.
+    batch_size = settings.compute.batch_size if FISHER in (asked or ()) else None
+    return job | {"for": asked and ",".join(asked), "batch_size": batch_size}
 
 
 def collecting(settings: Collect, checkpoint: Checkpoint, opened: OpenedData, team: Team) -> Task:
@@ -97,13 +106,16 @@ def collecting(settings: Collect, checkpoint: Checkpoint, opened: OpenedData, te
     segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
     asked = None if settings.for_ is None else _needed_by(settings.for_)
     names, to_classes = measurable(asked, checkpoint, segments, settings.model.model)
+    if names == {FISHER}:
+        segments = [replace(part, order=part.order[:FISHER_IMAGES]) for part in segments]
     preprocessing = check_preprocessing(segments[0])
     plan = plan_run(checkpoint.config, segments, team, settings.compute, settings.execution.memory)
     job = Job(settings=_job_settings(settings), fingerprints=fingerprints_of(checkpoint, opened))
 
     def entries_in(totals: Totals) -> dict[str, Entry]:
         return {
-            name: Entry(int(totals["images"]), totals[name]) for name in sorted(names & set(totals))
+            name: Entry(int(totals[f"{name} images"]), totals[name])
+            for name in sorted(names & set(totals))
         }
 
     def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
@@ -112,8 +124,8 @@ def collecting(settings: Collect, checkpoint: Checkpoint, opened: OpenedData, te
         indices = list(map(to_classes[step.batch.segment], step.labels)) if to_classes else []
         labels = Labels(indices, checkpoint.config.classes, step.mask)
         entries = add_batch(entries_in(totals), step.metrics, len(step.ids), labels)
-        images = np.array(totals.get("images", 0) + len(step.ids))
-        return {name: entry.values for name, entry in entries.items()} | {"images": images}, {}
+        counts = {f"{name} images": np.array(entry.images) for name, entry in entries.items()}
+        return {name: entry.values for name, entry in entries.items()} | counts, {}
 
     def write(folder: Path, outcome: Outcome) -> None:
         entries, identity = entries_in(outcome.progress.totals), identity_of(checkpoint)
@@ -122,16 +134,20 @@ def collecting(settings: Collect, checkpoint: Checkpoint, opened: OpenedData, te
             stored.Statistics(entries, identity, model, preprocessing, note), folder, job
         )
 
-    engine = Engine(measuring_step(plan.model, names), team, plan.batch_size)
+    engine = Engine(measuring_step(plan.model, names, layer_norms), team, plan.batch_size)
     frozen, skip = Frozen(checkpoint.weights, {}), settings.reading.skip_unreadable
-    return Task("collect", job, engine, lambda frozen: None, frozen, segments, skip, account, write)
+    return Task("collect", job, engine, lambda frozen: 0.0, frozen, segments, skip, account, write)
 
 
 def _needed_by(methods: str) -> set[str]:
+    if methods.strip().lower() == "all":
+        return {*STATISTICS, FISHER}
     choices = [choose_method(MethodSettings(method)) for method in methods.split(",")]
     needs = {name for choice in choices for name in choice.needs}
     if not needs:
         raise InputError(f"--for {methods} needs no statistics: run `attent adapt` without them")
+    if unknown := needs - {*STATISTICS, FISHER}:
+        raise unknown_name("statistic", min(unknown), [*STATISTICS, FISHER])
     return needs
 
 
@@ -142,13 +158,17 @@ def measurable(
 
     What cannot be measured is an error if it was asked for, and is otherwise left out.
     """
-    names, of_classes = asked or set(STATISTICS), {"prediction_entropy", "class_means"}
+    names, of_classes = asked or set(STATISTICS), {"prediction_entropy", "class_means", FISHER}
     if asked and asked & of_classes:
         require_head(checkpoint, model)
     if asked and "attention_entropy" in asked:
         require_attention(checkpoint, model, "Attent")
+    if asked and "class_tokens" in asked:
+        require_class_token(checkpoint, model)
     if not isinstance(checkpoint.config, ViTConfig):
         names = names - {"attention_entropy"}
+    if not classifies_its_class_token(checkpoint):
+        names = names - {"class_tokens"}
     if not checkpoint.has_head:
         return names - of_classes, []
     if "class_means" not in names:

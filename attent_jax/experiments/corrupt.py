@@ -23,11 +23,9 @@ from attent_jax.core.storage import check_folder, staged, write_json
 from attent_jax.data.batches import Segment, Unreadable, attempt, map_ahead, report_unreadable
 from attent_jax.data.corrupted_trees import REGENERATED_MARK
 from attent_jax.data.corruptions.catalogue import (
-    SEVERITIES,
-    STANDARD_NAMES,
     Corruption,
     corrupted_file,
-    parse_corruption,
+    parse_corruptions,
 )
 from attent_jax.data.dataset import Dataset, Record
 from attent_jax.experiments.inputs import check_preprocessing, open_images
@@ -55,7 +53,8 @@ class Corrupt:
 
 
 def corrupt(settings: Corrupt) -> None:
-    corruptions, out = _parse_list(settings.corrupt), as_path(settings.out)
+    asked = "standard" if settings.corrupt is None else settings.corrupt
+    corruptions, out = list(dict.fromkeys(parse_corruptions(asked))), as_path(settings.out)
     check_folder(out)
     if resolved(out).is_relative_to(resolved(as_path(settings.data))):
         raise InputError(f"--out {out} lies inside --data: name a folder outside it")
@@ -84,14 +83,6 @@ def corrupt(settings: Corrupt) -> None:
             }
             write_json(folder / _folder_of(corruption) / REGENERATED_MARK, mark)
     print(f"Wrote {images} images into each of {len(corruptions)} folders under {out}")
-
-
-def _parse_list(text: str | None) -> list[Corruption]:
-    corruptions: list[Corruption] = []
-    for item in STANDARD_NAMES if text is None else text.split(","):
-        spelt_out = [item] if ":" in item else [f"{item}:{severity}" for severity in SEVERITIES]
-        corruptions += map(parse_corruption, spelt_out)
-    return list(dict.fromkeys(corruptions))
 
 
 def _folder_of(corruption: Corruption) -> Path:

@@ -31,7 +31,7 @@ from attent_jax.experiments.attention_figure import Panel, save_attention_figure
 from attent_jax.experiments.inputs import OpenedData, open_images, require_attention
 from attent_jax.experiments.planning import plan_run
 from attent_jax.experiments.source_statistics import needed_arrays, shipped_statistics
-from attent_jax.methods.catalogue import choose_method
+from attent_jax.methods.choice import choose_method
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.sown import apply_sowing
@@ -57,9 +57,9 @@ def demo(settings: Demo) -> None:
     corruption = parse_corruption(settings.corrupt)
     reading = DataSettings(limit=_STEPS * _BATCH_SIZE)
     if settings.data is None:
-        opened = OpenedData([_bundled_views()], reading, corruption)
+        opened = OpenedData([_bundled_views()], reading, [corruption])
     else:
-        opened = open_images(settings.data, reading, corruption)
+        opened = open_images(settings.data, reading, [corruption])
     if opened.datasets[0].corruption is not None:
         raise InputError(
             f"--data {settings.data} is corrupted already: the demo needs clean photos"

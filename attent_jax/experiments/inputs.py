@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,15 @@ def require_attention(checkpoint: Checkpoint, model: str, reader: str) -> ViTCon
     return checkpoint.config
 
 
+def classifies_its_class_token(checkpoint: Checkpoint) -> bool:
+    return isinstance(checkpoint.config, ViTConfig) and checkpoint.config.pooling == "token"
+
+
+def require_class_token(checkpoint: Checkpoint, model: str) -> None:
+    if not classifies_its_class_token(checkpoint):
+        raise InputError(f"foa reads a class token, and --model {model} has none: give such a ViT")
+
+
 def fingerprints_of(checkpoint: Checkpoint, opened: "OpenedData") -> dict[str, Any]:
     """What a job has in place of its paths."""
     described = [asdict(checkpoint.config), checkpoint.class_names, asdict(checkpoint.resize)]
@@ -100,7 +109,7 @@ class OpenedData:
 
     datasets: Sequence[Dataset]
     settings: DataSettings
-    corruption: Corruption | None = None
+    corruptions: Sequence[Corruption] = ()  # to apply in turn, if the data set is clean
     frost: Sequence[Bytes] = ()
 
     def segments(self, size: int, checkpoint_resize: Resize) -> list[Segment]:
@@ -108,14 +117,15 @@ class OpenedData:
         settings = self.settings
         resize = {"paper": PAPER_RESIZE, "checkpoint": checkpoint_resize, "none": None}
         segments = []
-        for dataset in self.datasets:
-            is_clean = dataset.corruption is None
+        is_clean = self.datasets[0].corruption is None
+        applied: Sequence[Corruption | None] = self.corruptions if is_clean else ()
+        for dataset, corruption in product(self.datasets, applied or [None]):
             pipeline = Pipeline(
                 size,
                 resize[settings.preprocess] if is_clean else None,
                 apply_exif=settings.exif == "apply"
                 or (settings.exif == "auto" and not dataset.benchmark),
-                corruption=self.corruption if is_clean else None,
+                corruption=corruption,
                 seed=settings.seed,
                 frost=self.frost,
             )
@@ -129,14 +139,14 @@ class OpenedData:
 def open_images(
     data: str,
     settings: DataSettings,
-    corruption: Corruption | None = None,
+    corruptions: Sequence[Corruption] = (),
     frost: str | None = None,
     *,
     training: bool = False,
 ) -> OpenedData:
     overlays = read_frost(frost)
-    datasets = open_data(data, settings.labels, corruption, training=training)
-    return OpenedData(datasets, settings, corruption, overlays)
+    datasets = open_data(data, settings.labels, corruptions, training=training)
+    return OpenedData(datasets, settings, corruptions, overlays)
 
 
 def sample_sizes(segment: Segment) -> list[tuple[int, int]]:

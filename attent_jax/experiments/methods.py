@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from attent_jax.methods.catalogue import LOSSES, STANDALONE
+from attent_jax.methods.catalogue import LEARNERS, LOSSES, STANDALONE
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Methods:
 def methods(settings: Methods) -> None:
     for title, table in (
         ("Losses, which add, as in attent+tent:", LOSSES),
+        ("Methods that losses can be added to, as in attent+sar:", LEARNERS),
         ("Others:", STANDALONE),
     ):
         print(title)

@@ -1,7 +1,8 @@
 """The files of a run."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,17 +25,20 @@ class Prediction(NamedTuple):
     class_name: str
     confidence: float
     label: int | None
-
-
-class StepRow(NamedTuple):
-    step: int
     segment: int
-    images: int
-    error: float | None
-    loss: float | None = None
-    grad_norm: float | None = None
-    skipped: bool | None = None
-    reconstruction: float | None = None
+
+
+# A method's own metrics follow these.
+_STEP_COLUMNS = (
+    "step",
+    "segment",
+    "images",
+    "error",
+    "loss",
+    "grad_norm",
+    "skipped",
+    "reconstruction",
+)
 
 
 class EntropyShift(NamedTuple):
@@ -60,6 +64,12 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object
         writer = csv.writer(file)
         writer.writerow(columns)
         writer.writerows(map(_as_cell, row) for row in rows)
+
+
+def write_steps(folder: Path, steps: Iterator[Mapping[str, object]]) -> None:
+    first = next(steps)
+    columns = list(dict.fromkeys([*_STEP_COLUMNS, *first]))
+    write_csv(folder / STEPS, columns, (map(step.get, columns) for step in chain([first], steps)))
 
 
 def save_params(folder: Path, params: Weights) -> None:

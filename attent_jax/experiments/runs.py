@@ -1,5 +1,6 @@
 """One run of one method over one stream: what `adapt` makes one of, and `evaluate` many."""
 
+import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,12 +16,14 @@ from attent_jax.core.settings import (
     HostSettings,
     MethodSettings,
     ModelSettings,
+    StreamSettings,
     required,
     setting,
 )
 from attent_jax.core.storage import write_json
 from attent_jax.data.batches import Segment
-from attent_jax.data.corruptions.catalogue import Corruption, parse_corruption
+from attent_jax.data.corruptions.catalogue import Corruption, parse_corruptions
+from attent_jax.data.streams import arrange, corruptions_in_turn
 from attent_jax.data.twins import CleanFolder, with_twins
 from attent_jax.engine.jobs import Job
 from attent_jax.engine.loop import Engine
@@ -32,17 +35,21 @@ from attent_jax.experiments.inputs import (
     check_preprocessing,
     fingerprints_of,
     require_attention,
+    require_class_token,
     require_head,
 )
 from attent_jax.experiments.planning import describe_execution, plan_run
 from attent_jax.experiments.scoring import Scorer, entropy_shifts, scores
 from attent_jax.experiments.source_statistics import needed_arrays, warn_of_weak_statistics
-from attent_jax.methods.catalogue import MethodChoice, choose_method
+from attent_jax.methods.catalogue import Conditions
+from attent_jax.methods.choice import MethodChoice, choose_method
 from attent_jax.methods.reconstruction import with_reconstruction
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
 from attent_jax.models.parameters import PARAMETER_SETS
 from attent_jax.stats.statistics import Statistics
+
+log = logging.getLogger(__name__)
 
 CLEAN_HELP = "the photos that ImageNet-C was made from, for --reconstruction"
 
@@ -69,26 +76,48 @@ class Adapt:
     model: ModelSettings = ModelSettings()
     method: MethodSettings = MethodSettings()
     corruption: CorruptionSettings = CorruptionSettings()
+    stream: StreamSettings = StreamSettings()
     reading: DataSettings = DataSettings()
     scoring: ScoringSettings = ScoringSettings()
     compute: ComputeSettings = ComputeSettings()
     execution: ExecutionSettings = ExecutionSettings()
     hosts: HostSettings = HostSettings()
 
+    def __post_init__(self) -> None:
+        if self.scoring.reconstruction and self.stream.stream == "mixed":
+            raise InputError(
+                "--reconstruction is scored a corruption at a time: give another --stream"
+            )
 
-def corruption_of(settings: Adapt) -> Corruption | None:
+
+def corruptions_of(settings: Adapt) -> list[Corruption]:
+    """In the order of the stream."""
     text = settings.corruption.corrupt
-    return None if text is None else parse_corruption(text)
+    for item in () if text is None else text.split(","):
+        if ":" not in item:
+            raise InputError(
+                f"--corrupt {item} has no severity: give one from 1 to 5, as in {item}:5"
+            )
+    asked = [] if text is None else parse_corruptions(text)
+    return corruptions_in_turn(asked, settings.stream.stream)
+
+
+def conditions(batch_size: int, seed: int, stream: str) -> Conditions:
+    return Conditions(batch_size, seed, continual=stream in ("continual", "gradual"))
+
+
+def method_of(settings: Adapt) -> MethodChoice:
+    run = conditions(settings.compute.batch_size, settings.reading.seed, settings.stream.stream)
+    return choose_method(settings.method, run)
 
 
 def result_settings(settings: Adapt) -> dict[str, Any]:
     """Those that can change the result, by the names of their flags, each in one spelling."""
-    method, corruption = choose_method(settings.method).settings, corruption_of(settings)
-    groups = (settings.model, method, settings.corruption, settings.reading, settings.scoring)
+    groups = (settings.model, method_of(settings).settings, settings.corruption, settings.stream)
     flat = {"data": settings.data, "stats": settings.stats}
-    for group in (*groups, settings.compute):
+    for group in (*groups, settings.reading, settings.scoring, settings.compute):
         flat |= asdict(group)
-    return flat | {"corrupt": corruption and str(corruption)}
+    return flat | {"corrupt": ",".join(map(str, corruptions_of(settings))) or None}
 
 
 class Inputs(NamedTuple):
@@ -103,6 +132,7 @@ class Inputs(NamedTuple):
 def job_of(settings: Adapt, inputs: Inputs) -> Job:
     others = {
         "statistics": inputs.statistics and inputs.statistics.fingerprint,
+        "method_code": method_of(settings).outside_code or None,
         "clean_photos": inputs.clean and inputs.clean.photos.fingerprint,
     }
     return Job(
@@ -117,6 +147,12 @@ def check_model(settings: Adapt, choice: MethodChoice, checkpoint: Checkpoint) -
         require_attention(checkpoint, settings.model.model, choice.settings.method)
     if settings.scoring.reconstruction:
         require_attention(checkpoint, settings.model.model, "--reconstruction")
+    if "class_tokens" in choice.needs:
+        require_class_token(checkpoint, settings.model.model)
+        if settings.scoring.reconstruction:
+            raise InputError(
+                "foa's prompts change the attention's shape: leave --reconstruction out"
+            )
     if choice.settings.params:
         PARAMETER_SETS[choice.settings.params](checkpoint.weights)
 
@@ -131,10 +167,20 @@ def open_stream(settings: Adapt, inputs: Inputs) -> Stream:
     """Refuses data that does not suit the model."""
     checkpoint = inputs.checkpoint
     segments = inputs.opened.segments(checkpoint.config.image_size, checkpoint.resize)
-    scorer = Scorer(segments, checkpoint)
     if settings.scoring.reconstruction:
         segments = [with_twins(segment, inputs.clean) for segment in segments]
-    return Stream(segments, scorer, check_preprocessing(segments[0]))
+    arranged = arrange(segments, settings.stream, settings.reading.seed)
+    return Stream(arranged, Scorer(arranged, checkpoint), check_preprocessing(segments[0]))
+
+
+def _explain_small_batches(method: MethodSettings, batch_size: int) -> None:
+    if method.moments and not method.moment_window and batch_size <= method.moments:
+        log.warning(
+            "Attent matches %d moments of a batch, which mean nothing for %d image(s): give "
+            "--moment-window 64, to match those of recent batches",
+            method.moments,
+            batch_size,
+        )
 
 
 def as_task(
@@ -146,7 +192,8 @@ def as_task(
     keep_params: bool = True,
 ) -> Task:
     """`engines` holds what this team has compiled, and gains what is missing."""
-    choice, statistics = choose_method(settings.method), inputs.statistics
+    choice, statistics = method_of(settings), inputs.statistics
+    _explain_small_batches(choice.settings, settings.compute.batch_size)
     segments, scorer, preprocessing = open_stream(settings, inputs)
     subset = segments[0].dataset.class_subset
     arrays = needed_arrays(statistics, choice.needs, subset)
@@ -170,7 +217,7 @@ def as_task(
         files.write_csv(
             folder / files.PREDICTIONS, files.Prediction._fields, outcome.rows("predictions")
         )
-        files.write_csv(folder / files.STEPS, files.StepRow._fields, outcome.rows("steps"))
+        files.write_steps(folder, outcome.rows("steps"))
         if "first_shift" in totals:
             shifts = entropy_shifts(totals)
             files.write_csv(folder / files.ENTROPY_SHIFT, files.EntropyShift._fields, shifts)
@@ -180,7 +227,9 @@ def as_task(
         result = {
             "format_version": files.RUN.format_version,
             **scores(totals),
-            "segments": [_describe(part) | scores(totals, n) for n, part in enumerate(segments)],
+            "segments": [
+                _describe(part) | scores(totals, n) for n, part in enumerate(scorer.parts)
+            ],
             "preprocessing": preprocessing,
             "statistics": statistics and {"images": statistics.images, "note": statistics.note},
             **job,
@@ -202,6 +251,7 @@ def _describe(segment: Segment) -> dict[str, Any]:
     made_frost = applied is not None and applied.name == "frost" and not segment.pipeline.frost
     return {
         "layout": dataset.layout,
+        "reset": segment.reset,
         "corruption": corruption and str(corruption),
         "origin": "regenerated" if applied else dataset.origin or "uncorrupted",
         "made_frost": made_frost or dataset.made_frost,

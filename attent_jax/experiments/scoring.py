@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from attent_jax.data.batches import Segment, names_of
 from attent_jax.data.classes import display_names, match_labels
+from attent_jax.data.streams import first_ids
 from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.loop import Step
-from attent_jax.experiments.run_folder import EntropyShift, Prediction, StepRow
+from attent_jax.experiments.run_folder import EntropyShift, Prediction
 from attent_jax.models.checkpoint import Checkpoint
 
 
@@ -20,51 +23,60 @@ class Scorer:
     def __init__(self, segments: Sequence[Segment], checkpoint: Checkpoint) -> None:
         names, count = checkpoint.class_names, checkpoint.config.classes
         self._segments = segments
+        # What is scored apart: a segment, or each part of a mixture.
+        self.parts = [part for segment in segments for part in segment.parts or [segment]]
+        self._first_part = [0, *accumulate(len(segment.parts) or 1 for segment in segments)]
         self._class_names = display_names(names, count)
         # Under a class mask, the model's outputs are places in the subset.
         self._classes = segments[0].dataset.class_subset or range(count)
-        self._to_class = [
-            match_labels(segment.dataset, names, count) if segment.dataset.labelled else None
-            for segment in segments
-        ]
+        matched = cache(lambda data: match_labels(data, names, count) if data.labelled else None)
+        self._to_class = [matched(part.dataset) for part in self.parts]
 
     def account(self, totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
-        segment, metrics, rows = step.batch.segment, dict(step.metrics), self._predictions(step)
-        sums: dict[str, Any] = {
-            "images": len(rows),
-            "labelled": sum(row.label is not None for row in rows),
-            "wrong": sum(row.label not in (None, row.prediction) for row in rows),
-            "unanswered": sum(row.prediction is None for row in rows),
-            "skipped": metrics.get("skipped", 0),
+        segment, first = self._segments[step.batch.segment], self._first_part[step.batch.segment]
+        rows, metrics = self._predictions(step), step.metrics
+        flags = {
+            "images": [True] * len(rows),
+            "labelled": [row.label is not None for row in rows],
+            "wrong": [row.label not in (None, row.prediction) for row in rows],
+            "unanswered": [row.prediction is None for row in rows],
         }
-        if "reconstruction" in metrics:
-            sums["reconstruction"] = len(rows) * metrics["reconstruction"]
-        if (shift := metrics.pop("entropy_shift", None)) is not None:
-            before = totals["images"][segment] if totals else 0
-            late = len(rows) * (2 * (before + len(rows)) > len(self._segments[segment].order))
-            sums |= {"first_shift": shift * (not before), "late_shift": shift * late, "late": late}
+        places = [row.segment for row in rows]
+        sums = {
+            name: np.bincount(places, values, len(self.parts)) for name, values in flags.items()
+        }
 
-        after = {}
-        for name, value in sums.items():
-            added = np.zeros((len(self._segments), *np.shape(value)))
-            added[segment] = value
-            after[name] = totals.get(name, 0) + added
-        error = _share(100 * sums["wrong"], sums["labelled"])
-        scalars = {name: value.item() for name, value in metrics.items()}
-        row = StepRow(number, segment, len(rows), error, **scalars)
+        of_batch: dict[str, Any] = {"skipped": metrics.get("skipped", 0)}
+        if "reconstruction" in metrics:
+            of_batch["reconstruction"] = len(rows) * metrics["reconstruction"]
+        if (shift := metrics.get("entropy_shift")) is not None:
+            before = totals["seen"][first] if totals else 0
+            late = len(rows) * (2 * (before + len(rows)) > len(segment.order))
+            of_batch |= {"seen": len(rows), "first_shift": shift * (not before)}
+            of_batch |= {"late": late, "late_shift": shift * late}
+        for name, value in of_batch.items():
+            sums[name] = np.zeros((len(self.parts), *np.shape(value)))
+            sums[name][first] = value
+
+        error = _share(100 * sum(flags["wrong"]), sum(flags["labelled"]))
+        row = {name: value.item() for name, value in metrics.items() if not value.ndim}
+        row |= {"step": number, "segment": first, "images": len(rows), "error": error}
+        after = {name: totals.get(name, 0) + added for name, added in sums.items()}
         return after, {"predictions": rows, "steps": [row]}
 
     def _predictions(self, step: Step) -> list[Prediction]:
-        to_class, rows = self._to_class[step.batch.segment], []
-        names = names_of(self._segments[step.batch.segment], step.batch, step.ids.tolist())
-        answers = (step.labels.tolist(), step.predictions.tolist(), step.confidences.tolist())
-        for name, label, output, confidence in zip(names, *answers, strict=True):
-            true = to_class(label) if to_class else None
+        segment, first = self._segments[step.batch.segment], self._first_part[step.batch.segment]
+        parts = first + np.searchsorted(first_ids(segment.parts), step.ids, "right") - 1
+        names, rows = names_of(segment, step.batch, step.ids.tolist()), []
+        answers = (x.tolist() for x in (parts, step.labels, step.predictions, step.confidences))
+        for name, part, label, output, confidence in zip(names, *answers, strict=True):
+            true = to_class(label) if (to_class := self._to_class[part]) else None
             if math.isnan(confidence):  # the argmax would be class 0, and right now and then
-                rows.append(Prediction(name, None, "", confidence, true))
+                rows.append(Prediction(name, None, "", confidence, true, part))
             else:
                 index = self._classes[output]
-                rows.append(Prediction(name, index, self._class_names[index], confidence, true))
+                class_name = self._class_names[index]
+                rows.append(Prediction(name, index, class_name, confidence, true, part))
         return rows
 
 
@@ -82,6 +94,8 @@ def scores(totals: Totals, segments: int | slice = slice(None)) -> dict[str, Any
 
 def entropy_shifts(totals: Totals) -> Iterator[EntropyShift]:
     for place, first in np.ndenumerate(totals["first_shift"]):
+        if not totals["seen"][place[0]]:  # a mixture's shift stands under its first part
+            continue
         late = _share(totals["late_shift"][place].item(), totals["late"][place[0]].item())
         yield EntropyShift(place[0], place[1], place[2], float(first), late)
 

@@ -10,7 +10,7 @@ import numpy as np
 from attent_jax.core.errors import InputError
 from attent_jax.core.settings import DEFAULT_MODEL
 from attent_jax.experiments.inputs import identity_of
-from attent_jax.methods.catalogue import MethodChoice
+from attent_jax.methods.choice import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.statistics import SHIPPED, Statistics, load_statistics
 

@@ -10,6 +10,17 @@ from attent_jax.core.rows import Rows
 from attent_jax.losses.cmd import cmd
 
 
+def discrepancy(
+    moments: Float[Array, "orders layers heads tokens"],
+    goal: Float[Array, "orders layers heads tokens"],
+    order: ArrayLike,
+) -> Float[Array, ""]:
+    span = math.log(goal.shape[-1])  # an entropy over T keys lies between 0 and log T
+    # The moments above K are given their goal, so that K need not be known when compiling.
+    matched = jnp.arange(len(goal)).reshape(-1, 1, 1, 1) < order
+    return cmd(jnp.where(matched, moments, goal), goal, span).mean()
+
+
 def attent(order: int) -> Loss:
     """Matches the batch's attention entropies to the source's, up to the moment of this order.
 
@@ -22,10 +33,7 @@ def attent(order: int) -> Loss:
     ) -> Float[Array, ""]:
         entropy, goal = outputs.attention_entropy, source["attention_entropy"]
         assert entropy is not None
-        span = math.log(entropy.shape[-1])  # an entropy over T keys lies between 0 and log T
-        # The moments above K are given their goal, so that K need not be known when compiling.
-        matched = jnp.arange(len(goal)).reshape(-1, 1, 1, 1) < order
-        return cmd(jnp.where(matched, rows.moments(entropy, len(goal)), goal), goal, span).mean()
+        return discrepancy(rows.moments(entropy, len(goal)), goal, order)
 
     return Loss(
         evaluate,

@@ -1,34 +1,59 @@
 """Methods by name, with their published settings."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import asdict
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
-from attent_jax.core.contracts import Loss, Method, Model
-from attent_jax.core.errors import InputError, unknown_name
-from attent_jax.core.settings import MethodSettings
+from attent_jax.core.contracts import Loss
 from attent_jax.losses.attent import attent
 from attent_jax.losses.attention_entropy import attention_entropy
 from attent_jax.losses.cfa import cfa
 from attent_jax.losses.pseudo_label import pseudo_label
+from attent_jax.losses.running_attent import running_attent
 from attent_jax.losses.shot_im import shot_im
 from attent_jax.losses.tent import tent
 from attent_jax.losses.tent_cmd import tent_cmd
 from attent_jax.losses.tfa import tfa
-from attent_jax.methods.descent import descent
+from attent_jax.methods.descent import Descent
+from attent_jax.methods.deyo import deyo
+from attent_jax.methods.eata import eata
+from attent_jax.methods.foa import foa
+from attent_jax.methods.neo import neo
+from attent_jax.methods.roid import roid
+from attent_jax.methods.sar import sar
 from attent_jax.methods.source import source
 from attent_jax.methods.t3a import t3a
-from attent_jax.models.parameters import PARAMETER_SETS
 
 _PAPER = "Kojima, Iwasawa and Matsuo 2022"
-_DESCENT_SETTINGS = {"params": "ln", "lr": 0.001, "momentum": 0.9, "clip_norm": 1.0}
+
+
+class Conditions(NamedTuple):
+    """What a method's published settings may depend on."""
+
+    batch_size: int = 64
+    seed: int = 0
+    continual: bool = False  # whether the corruption changes with no reset
 
 
 class Listed(NamedTuple):
     summary: str
     paper: str
     build: Callable[..., Any]
-    settings: dict[str, Any] = {}  # noqa: RUF012  # as published; `build` takes them by name
+    settings: Callable[[Conditions], dict[str, Any]] = lambda _: {}  # as published
+    needs: Collection[str] = ()  # statistics, other than those of its losses
+
+
+def _attent(moments: int, attent_weight: float, moment_window: int) -> Loss:
+    loss = running_attent(moments, moment_window) if moment_window else attent(moments)
+    return loss._replace(weight=attent_weight)
+
+
+def _later(params: str, at_batch_one: float = 1) -> Callable[[Conditions], dict[str, Any]]:
+    def settings(run: Conditions) -> dict[str, Any]:
+        lr = 0.001 * run.batch_size / 64 * (at_batch_one if run.batch_size == 1 else 1)
+        return {"params": params, "lr": lr, "momentum": 0.9, "clip_norm": 0.0, "seed": run.seed}
+
+    return settings
 
 
 # Each builds a `Loss`. Losses add, as in "attent+tent".
@@ -36,8 +61,8 @@ LOSSES = {
     "attent": Listed(
         "match the moments of attention entropy to the source's",
         _PAPER,
-        lambda moments, attent_weight: attent(moments)._replace(weight=attent_weight),
-        {"moments": 3, "attent_weight": 1.0},
+        _attent,
+        lambda _: {"moments": 3, "attent_weight": 1.0, "moment_window": 0},
     ),
     "tent": Listed("minimise the entropy of the predictions", "Wang et al. 2021", tent),
     "pl": Listed("train on the model's own most probable class", "Lee 2013", pseudo_label),
@@ -48,7 +73,7 @@ LOSSES = {
         "match the features' mean and covariance to the source's",
         "Liu et al. 2021",
         lambda tfa_mean_weight, tfa_covariance_weight: tfa(tfa_mean_weight, tfa_covariance_weight),
-        {"tfa_mean_weight": 1.0, "tfa_covariance_weight": 1.0},
+        lambda _: {"tfa_mean_weight": 1.0, "tfa_covariance_weight": 1.0},
     ),
     "cfa": Listed(
         "match the features' moments, and each class's mean", "Kojima, Matsuo and Iwasawa 2022", cfa
@@ -59,54 +84,62 @@ LOSSES = {
     "tent-cmd": Listed("match the moments of prediction entropy; an ablation", _PAPER, tent_cmd),
 }
 
+# Each builds a `Method` from a `Descent`, which takes the settings and any losses that are added.
+PAPERS_DESCENT = Listed(
+    "",
+    _PAPER,
+    Descent.method,
+    lambda _: {"params": "ln", "lr": 0.001, "momentum": 0.9, "clip_norm": 1.0},
+)
+LEARNERS = {
+    "eta": Listed(
+        "Tent on certain images unlike those seen",
+        "Niu et al. 2022",
+        partial(eata, anchored=False),
+        _later("ln"),
+    ),
+    "eata": Listed(
+        "ETA, with the parameters that matter held back",
+        "Niu et al. 2022",
+        eata,
+        _later("ln"),
+        ["fisher"],
+    ),
+    "sar": Listed(
+        "sharpness-aware Tent on certain images, with a reset",
+        "Niu et al. 2023",
+        sar,
+        _later("early", 2),
+    ),
+    "deyo": Listed(
+        "Tent on images whose prediction rests on shape",
+        "Lee et al. 2024",
+        deyo,
+        _later("early", 2),
+    ),
+    "roid": Listed(
+        "weighted self-training, pulled back to the source",
+        "Marsden, Döbler and Yang 2024",
+        roid,
+        lambda run: _later("ln")(run) | {"lr": 0.00025, "nesterov": True},
+    ),
+}
+
 # Each builds a `Method` from a model, and descends no loss.
 STANDALONE = {
     "source": Listed("no adaptation", "", source),
     "t3a": Listed("classify by prototypes of certain features", "Iwasawa and Matsuo 2021", t3a),
+    "neo": Listed(
+        "subtract the stream's mean from the features",
+        "NEO, 2025",
+        neo,
+        lambda run: {"neo_rate": 0.1 if run.continual else 0.0},
+    ),
+    "foa": Listed(
+        "evolve prompt tokens, in 28 forward passes",
+        "Niu et al. 2024",
+        foa,
+        lambda run: {"seed": run.seed},
+        ["class_tokens", "features"],
+    ),
 }
-
-
-class MethodChoice(NamedTuple):
-    """What can be known of a method before the model loads."""
-
-    settings: MethodSettings  # those that the method reads, with the published values filled in
-    needs: frozenset[str]  # names of source statistics
-    build: Callable[[Model], Method]
-    reads_entropy: bool = False
-
-    @property
-    def program(self) -> Hashable:
-        """Equal for choices whose steps differ only in numbers that the state holds."""
-        return self.settings.method, self.settings.params, self.needs
-
-
-def choose_method(settings: MethodSettings) -> MethodChoice:
-    names = [name.strip().replace("_", "-") for name in settings.method.lower().split("+")]
-    for name in names:
-        if name not in LOSSES and name not in STANDALONE:
-            raise unknown_name("method", name, [*STANDALONE, *LOSSES])
-        if name in STANDALONE and len(names) > 1:
-            raise InputError(f"method {settings.method!r}: {name} is no loss, so give it alone")
-        if names.count(name) > 1:
-            raise InputError(f"method {settings.method!r} names {name} twice: name each loss once")
-    if names[0] in STANDALONE:
-        return MethodChoice(MethodSettings(names[0]), frozenset(), STANDALONE[names[0]].build)
-
-    given, used = asdict(settings), {}
-
-    def fill(published: dict[str, Any]) -> dict[str, Any]:
-        values = {
-            key: usual if given[key] is None else given[key] for key, usual in published.items()
-        }
-        used.update(values)
-        return values
-
-    losses: list[Loss] = [LOSSES[name].build(**fill(LOSSES[name].settings)) for name in names]
-    optimizer = fill(_DESCENT_SETTINGS)
-    select = PARAMETER_SETS[optimizer.pop("params")]
-    return MethodChoice(
-        MethodSettings("+".join(names), **used),
-        needs=frozenset().union(*(loss.needs for loss in losses)),
-        build=lambda model: descent(model, losses, select, **optimizer),
-        reads_entropy=any(loss.reads_entropy for loss in losses),
-    )

@@ -1,4 +1,8 @@
-"""Online gradient descent on a weighted sum of losses (Algorithm 1 of the Attent paper)."""
+"""Online gradient descent on a weighted sum of losses (Algorithm 1 of the Attent paper).
+
+A method with a loss or a rule of its own, such as SAR, writes its step from the parts of `Descent`,
+and so takes any other loss on top.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from attent_jax.core.contracts import (
     Batch,
@@ -22,6 +26,10 @@ from attent_jax.core.contracts import (
 )
 from attent_jax.core.rows import Rows
 
+Scalar = Float[Array, ""]
+# A method's own loss, of the adapted parameters and their outputs, and whatever else it found out.
+OwnLoss = Callable[[Weights, Outputs], tuple[Scalar, Any]]
+
 
 class DescentState(NamedTuple):
     """Hyperparameters are leaves of the state, so a sweep over them can share one compilation."""
@@ -29,13 +37,32 @@ class DescentState(NamedTuple):
     params: Weights
     optimizer: optax.ApplyIfFiniteState
     loss_weights: Float[Array, "losses"]
-    knobs: list[dict[str, Float[Array, ""]]]  # of each loss
+    knobs: list[dict[str, Scalar]]  # of each loss
+    memories: list[Any]  # the same
+    seed: UInt32[Array, ""]
+    steps: Int[Array, ""]
+    own: Any  # what the method itself remembers
+
+    def keys(self, ids: Int[Array, "batch"]) -> PRNGKeyArray:
+        """One for each image, whichever device it is on."""
+        key = jax.random.fold_in(jax.random.key(self.seed), self.steps)
+        return jax.vmap(jax.random.fold_in, (None, 0))(key, ids)
+
+
+class Slope(NamedTuple):
+    """The loss at one point, and what was seen on the way."""
+
+    gradient: Weights
+    outputs: Outputs
+    own: Any
+    memories: list[Any]
+    metrics: dict[str, Array]
 
 
 def clipped_sgd(
-    lr: optax.ScalarOrSchedule, momentum: float, clip_norm: float
+    lr: optax.ScalarOrSchedule, momentum: float, clip_norm: float, nesterov: bool = False
 ) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(clip_norm), optax.sgd(lr, momentum))
+    return optax.chain(optax.clip_by_global_norm(clip_norm), optax.sgd(lr, momentum, nesterov))
 
 
 def skipping_bad_steps(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
@@ -52,54 +79,106 @@ def descend(
     return optax.apply_updates(params, updates), state, metrics
 
 
-def descent(
-    model: Model,
-    losses: Sequence[Loss],
-    select: Callable[[Weights], Weights],
-    *,
-    lr: float,
-    momentum: float,
-    clip_norm: float,
-) -> Method:
-    """Predicts each batch, then moves the selected weights. A `clip_norm` of 0 never clips."""
-    loss_weights = [loss.weight for loss in losses]
-    reads_entropy = any(loss.reads_entropy for loss in losses)
-    optimizer = skipping_bad_steps(
-        optax.inject_hyperparams(clipped_sgd)(
-            lr=float(lr), momentum=float(momentum), clip_norm=float(clip_norm or math.inf)
+class Descent:
+    """A `clip_norm` of 0 never clips."""
+
+    def __init__(
+        self,
+        model: Model,
+        losses: Sequence[Loss],
+        select: Callable[[Weights], Weights],
+        *,
+        lr: float,
+        momentum: float,
+        clip_norm: float,
+        nesterov: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.model, self.select, self._losses, self._seed = model, select, losses, seed
+        sgd = optax.inject_hyperparams(clipped_sgd, static_args="nesterov")
+        self._optimizer = skipping_bad_steps(
+            sgd(float(lr), float(momentum), float(clip_norm or math.inf), nesterov)
         )
-    )
 
-    def init(frozen: Frozen) -> DescentState:
-        # Only this subtree is differentiated, which also spares the other weights' gradients.
-        params = select(frozen.weights)
-        knobs = [{name: jnp.float32(x) for name, x in loss.knobs.items()} for loss in losses]
-        return DescentState(params, optimizer.init(params), jnp.float32(loss_weights), knobs)
+    def slope(
+        self, frozen: Frozen, state: DescentState, batch: Batch, own: OwnLoss | None = None
+    ) -> Slope:
+        """Of the losses and the method's own together, at `state.params`."""
+        rows, source = batch.rows, frozen.statistics
+        entropy = any(loss.reads_entropy for loss in self._losses)
 
-    def step(frozen: Frozen, state: DescentState, batch: Batch) -> tuple[DescentState, StepInfo]:
-        rows = batch.rows
+        def total_loss(params: Weights) -> tuple[Scalar, Any]:
+            outputs = self.model(frozen.weights | params, batch.images, entropy=entropy, rows=rows)
+            total, found = own(params, outputs) if own else (jnp.zeros(()), None)
+            memories = list(state.memories)
+            for n, (loss, knobs) in enumerate(zip(self._losses, state.knobs, strict=True)):
+                if loss.first_memory is None:
+                    term = loss.evaluate(outputs, source, rows, **knobs)
+                else:
+                    term, memories[n] = loss.evaluate(outputs, source, rows, memories[n], **knobs)
+                total += state.loss_weights[n] * term
+            return total, (outputs, found, memories)
 
-        def total_loss(params: Weights) -> tuple[Float[Array, ""], Outputs]:
-            outputs = model(frozen.weights | params, batch.images, entropy=reads_entropy, rows=rows)
-            terms = [
-                loss.evaluate(outputs, frozen.statistics, rows, **knobs)
-                for loss, knobs in zip(losses, state.knobs, strict=True)
-            ]
-            return jnp.sum(state.loss_weights * jnp.stack(terms)), outputs
+        differentiated = jax.value_and_grad(total_loss, has_aux=True)
+        (total, (outputs, found, memories)), gradient = differentiated(state.params)
+        metrics = {"loss": total}
+        for loss in self._losses:
+            metrics |= loss.observe(outputs, source, rows)
+        return Slope(rows.whole_gradient(gradient), outputs, found, memories, metrics)
 
-        (total, outputs), gradient = jax.value_and_grad(total_loss, has_aux=True)(state.params)
-        params, optimizer_state, metrics = descend(
-            optimizer, state.params, state.optimizer, rows.whole_gradient(gradient)
+    def step_down(
+        self, state: DescentState, slope: Slope, kept: Rows | None = None
+    ) -> tuple[DescentState, StepInfo]:
+        """If the method's filter has `kept` no image and it has no other loss, nothing moves."""
+        *after, metrics = descend(self._optimizer, state.params, state.optimizer, slope.gradient)
+        if kept is not None:
+            metrics["kept"] = kept.count()
+            moves = (kept.count() > 0) | bool(self._losses)
+            after = choose(moves, after, [state.params, state.optimizer])
+        memories = choose(metrics["skipped"], state.memories, slope.memories)
+        state = state._replace(
+            params=after[0], optimizer=after[1], memories=memories, steps=state.steps + 1
         )
-        for loss in losses:
-            metrics |= loss.observe(outputs, frozen.statistics, rows)
-        info = StepInfo(outputs.logits, metrics | {"loss": total})
-        return state._replace(params=params, optimizer=optimizer_state), info
+        return state, StepInfo(slope.outputs.logits, slope.metrics | metrics)
 
-    def predict(
-        frozen: Frozen, state: DescentState, images: Images
-    ) -> Float[Array, "batch classes"]:
-        every_row = Rows(jnp.ones(len(images), bool))
-        return model(frozen.weights | state.params, images, rows=every_row).logits
+    def method(
+        self,
+        step: Callable[[Frozen, DescentState, Batch], tuple[DescentState, StepInfo]] | None = None,
+        own: Callable[[Frozen], Any] = lambda frozen: None,
+    ) -> Method:
+        """By default a step predicts the batch, and then goes down the losses' gradient."""
 
-    return Method(init, step, predict, adapted_weights=lambda state: state.params)
+        def init(frozen: Frozen) -> DescentState:
+            # Only this subtree is differentiated, which also spares the other weights' gradients.
+            params, losses = self.select(frozen.weights), self._losses
+            return DescentState(
+                params,
+                self._optimizer.init(params),
+                jnp.array([loss.weight for loss in losses], jnp.float32),
+                [{name: jnp.float32(x) for name, x in loss.knobs.items()} for loss in losses],
+                [
+                    loss.first_memory(frozen.statistics) if loss.first_memory else None
+                    for loss in losses
+                ],
+                jnp.uint32(self._seed),
+                jnp.int32(0),
+                own(frozen),
+            )
+
+        def plain_step(frozen: Frozen, state: DescentState, batch: Batch) -> Any:
+            return self.step_down(state, self.slope(frozen, state, batch))
+
+        def predict(frozen: Frozen, state: DescentState, images: Images) -> Array:
+            every_row = Rows(jnp.ones(len(images), bool))
+            return self.model(frozen.weights | state.params, images, rows=every_row).logits
+
+        return Method(init, step or plain_step, predict, lambda state: state.params)
+
+
+def choose(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def entropy_margin(classes: int) -> float:
+    """E₀, under which EATA, SAR and DeYO trust a prediction."""
+    return 0.4 * math.log(classes)

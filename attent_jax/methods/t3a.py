@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo
-from attent_jax.core.quantities import prediction_entropy
+from attent_jax.core.quantities import classify, prediction_entropy
 
 
 class Supports(NamedTuple):
@@ -49,10 +49,10 @@ def t3a(model: Model, slots: int = 100) -> Method:
     """A batch joins the supports, labelled by the source classifier, before it is predicted."""
 
     def init(frozen: Frozen) -> Supports:
-        kernel, bias = frozen.weights["head/kernel"], frozen.weights["head/bias"]
+        kernel = frozen.weights["head/kernel"]
         width, classes = kernel.shape
         empty = Supports(jnp.zeros((classes, slots, width)), jnp.full((classes, slots), jnp.inf))
-        own_logits = jnp.dot(kernel.T, kernel, precision="highest") + bias
+        own_logits = classify(frozen.weights, kernel.T)
         return _admit(empty, kernel.T, own_logits, jnp.ones(classes, bool))
 
     def step(frozen: Frozen, supports: Supports, batch: Batch) -> tuple[Supports, StepInfo]:

@@ -23,14 +23,28 @@ Tokens = Float[Array, "batch tokens width"]
 
 def fast_model(config: ViTConfig, slicing: Slicing, precision: Precision = "float32") -> Model:
     def model(
-        weights: Weights, images: Images, *, entropy: bool = False, rows: Rows | None = None
+        weights: Weights,
+        images: Images,
+        *,
+        entropy: bool = False,
+        class_tokens: bool = False,
+        rows: Rows | None = None,
     ) -> Outputs:
         matrices = as_matrices(weights, precision)  # once, and not for each slice
 
         def run_slice(images: Images) -> Outputs:
             tokens = embed(config, matrices, images)
-            tokens, entropies = run_blocks(config, matrices, tokens, range(config.depth), entropy)
-            return head(config, matrices, tokens)._replace(attention_entropy=entropies)
+            tokens, entropies, firsts = run_blocks(
+                config, matrices, tokens, range(config.depth), entropy
+            )
+            outputs = head(config, matrices, tokens)._replace(attention_entropy=entropies)
+            if not class_tokens:
+                return outputs
+            norms = [*(f"block_{n}/attention_norm" for n in range(1, config.depth)), "final_norm"]
+            normed = [
+                _layer_norm(config, matrices, *pair) for pair in zip(norms, firsts, strict=True)
+            ]
+            return outputs._replace(class_tokens=jnp.stack(normed, axis=1))
 
         return map_slices(run_slice, images, slicing)
 
@@ -56,14 +70,22 @@ def embed(config: ViTConfig, weights: Weights, images: Images) -> Tokens:
     tokens = _dense(weights, "embedding", patches).astype(jnp.float32)
     if config.class_token:
         tokens = jnp.concatenate([jnp.tile(weights["cls"], (batch, 1, 1)), tokens], axis=1)
-    return tokens + weights["positions"]
+    tokens += weights["positions"]
+    if "prompts" in weights:  # they have no position, so their place in the sequence is free
+        tokens = jnp.concatenate([tokens, jnp.tile(weights["prompts"], (batch, 1, 1))], axis=1)
+    return tokens
 
 
 def run_blocks(
     config: ViTConfig, weights: Weights, tokens: Tokens, layers: range, entropy: bool
-) -> tuple[Tokens, Float[Array, "batch layers heads tokens"] | None]:
-    """The model's last block returns the class token alone when nothing else is read."""
-    entropies = []
+) -> tuple[
+    Tokens, Float[Array, "batch layers heads tokens"] | None, list[Float[Array, "batch width"]]
+]:
+    """The tokens, the entropies, and the first token after each block.
+
+    The model's last block returns the class token alone when nothing else is read.
+    """
+    entropies, firsts = [], []
     for index in layers:
         prefix = f"block_{index}/"
         own = {
@@ -72,7 +94,8 @@ def run_blocks(
         class_only = index == config.depth - 1 and config.pooling == "token"
         tokens, layer_entropy = _block(config, own, tokens, entropy, class_only)
         entropies.append(layer_entropy)
-    return tokens, jnp.stack(entropies, axis=1) if entropy else None
+        firsts.append(tokens[:, 0])
+    return tokens, jnp.stack(entropies, axis=1) if entropy else None, firsts
 
 
 def head(config: ViTConfig, weights: Weights, tokens: Tokens) -> Outputs:

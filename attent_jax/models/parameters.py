@@ -1,9 +1,12 @@
 """The sets of parameters that a method may adapt."""
 
+import re
 from collections.abc import Callable
 
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
+
+_LATE = {"block": 3, "stage": 1}
 
 
 def layer_norms(weights: Weights) -> Weights:
@@ -16,6 +19,17 @@ def _is_affine_of_norm(path: str) -> bool:
     return "norm" in module.rpartition("/")[2].lower() and leaf in ("scale", "bias")
 
 
+def early_layer_norms(weights: Weights) -> Weights:
+    """SAR's: not the final one, nor those of a ViT's last three blocks or a ResNet's last stage."""
+    norms = {path: re.match(r"(block|stage)_(\d+)/", path) for path in layer_norms(weights)}
+    count = 1 + max(int(part[2]) for part in norms.values() if part)
+    return {
+        path: weights[path]
+        for path, part in norms.items()
+        if (int(part[2]) < max(count - _LATE[part[1]], 1) if part else path.startswith("stem"))
+    }
+
+
 def class_token(weights: Weights) -> Weights:
     if "cls" not in weights:
         raise InputError(
@@ -26,6 +40,7 @@ def class_token(weights: Weights) -> Weights:
 
 PARAMETER_SETS: dict[str, Callable[[Weights], Weights]] = {
     "ln": layer_norms,
+    "early": early_layer_norms,
     "cls": class_token,
     "all": dict,
 }

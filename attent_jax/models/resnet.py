@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, Model, Outputs, Weights
+from attent_jax.core.quantities import classify
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import Precision
 from attent_jax.models.lean_ops import product_precision
@@ -106,11 +107,15 @@ def resnet_model(config: ResNetConfig, slicing: Slicing, precision: Precision = 
         for part in [stem, *parts]:
             x = (jax.checkpoint(part) if slicing.recompute else part)(x)
         features = x.mean(axis=(1, 2))
-        logits = jnp.dot(features, weights["head/kernel"], precision="highest")
-        return Outputs(logits + weights["head/bias"], features)
+        return Outputs(classify(weights, features), features)
 
     def model(
-        weights: Weights, images: Images, *, entropy: bool = False, rows: Rows | None = None
+        weights: Weights,
+        images: Images,
+        *,
+        entropy: bool = False,
+        class_tokens: bool = False,
+        rows: Rows | None = None,
     ) -> Outputs:
         if rows is not None:  # the images of a batch depend on each other, and cannot be sliced
             return run(weights, images, rows)

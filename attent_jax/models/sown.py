@@ -28,7 +28,12 @@ def apply_sowing(
 
 def sown_model(module: nn.Module) -> Model:
     def model(
-        weights: Weights, images: Images, *, entropy: bool = False, rows: Rows | None = None
+        weights: Weights,
+        images: Images,
+        *,
+        entropy: bool = False,
+        class_tokens: bool = False,
+        rows: Rows | None = None,
     ) -> Outputs:
         outputs, attention = apply_sowing(module, weights, images)
         return outputs._replace(attention_entropy=entropy_of(attention)) if entropy else outputs

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from attent_jax.core.contracts import Batch, Frozen, Model, Outputs, StepInfo
+from attent_jax.core.contracts import Batch, Frozen, Model, Outputs, StepInfo, Weights
 from attent_jax.core.quantities import prediction_entropy, squash
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import HIGHEST_MOMENT
+from attent_jax.stats.fisher import FISHER, merge_fisher, with_fisher
 from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances, merge_moments
 
 
@@ -49,11 +50,13 @@ def _counts_and_means(
     return table
 
 
+# Those that a forward pass gives.
 STATISTICS = {
     "attention_entropy": _moments_of(lambda outputs: outputs.attention_entropy),
     "prediction_entropy": _moments_of(lambda outputs: prediction_entropy(outputs.logits)),
     "features": _moments_of(lambda outputs: outputs.features),
     "squashed_features": _moments_of(lambda outputs: squash(outputs.features)),
+    "class_tokens": _moments_of(lambda outputs: outputs.class_tokens),
     "feature_covariance": Statistic(_mean_and_covariance, merge_covariances),
     "class_means": Statistic(
         lambda outputs, rows: rows.gather(squash(outputs.features)),
@@ -64,14 +67,29 @@ STATISTICS = {
 
 
 def measuring_step(
-    model: Model, names: Collection[str]
-) -> Callable[[Frozen, None, Batch], tuple[None, StepInfo]]:
-    """A step that learns nothing. Its metrics are the devices' part of each named statistic."""
+    model: Model, names: Collection[str], select: Callable[[Weights], Weights]
+) -> Callable[[Frozen, Array, Batch], tuple[Array, StepInfo]]:
+    """A step that only counts images. Its metrics are the devices' part of each named statistic.
 
-    def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
-        outputs = model(frozen.weights, batch.images, entropy="attention_entropy" in names)
-        metrics = {name: STATISTICS[name].on_devices(outputs, batch.rows) for name in sorted(names)}
-        return state, StepInfo(outputs.logits, metrics)
+    `select` gives the weights whose Fisher information is measured, if that is named.
+    """
+
+    def step(frozen: Frozen, seen: Array, batch: Batch) -> tuple[Array, StepInfo]:
+        def run(weights: Weights) -> Outputs:
+            asked = {
+                "entropy": "attention_entropy" in names,
+                "class_tokens": "class_tokens" in names,
+            }
+            return model(frozen.weights | weights, batch.images, **asked)  # type: ignore[arg-type]
+
+        metrics = {}
+        if FISHER in names:
+            outputs, metrics[FISHER] = with_fisher(run, select(frozen.weights), batch.rows, seen)
+        else:
+            outputs = run({})
+        for name in sorted(STATISTICS.keys() & names):
+            metrics[name] = STATISTICS[name].on_devices(outputs, batch.rows)
+        return seen + batch.rows.count(), StepInfo(outputs.logits, metrics)
 
     return step
 
@@ -81,8 +99,12 @@ def add_batch(
 ) -> dict[str, Entry]:
     """The statistics so far, with one more step's. `labels` may be empty if none needs them."""
     merged = {}
+    merge: Callable[[Entry, Entry], Entry]
     for name, values in metrics.items():
-        _, merge, on_host = STATISTICS[name]
-        batch = Entry(images, on_host(values, labels).astype(np.float64))
+        if name == FISHER:
+            merge, batch = merge_fisher, Entry(int(values[0]), values.astype(np.float64))
+        else:
+            merge, on_host = STATISTICS[name][1:]
+            batch = Entry(images, on_host(values, labels).astype(np.float64))
         merged[name] = merge(entries[name], batch) if name in entries else batch
     return merged

@@ -124,8 +124,21 @@ def reconstruction(images):
     return {"reconstruction": scores}
 
 
+def prompted(images):
+    """Each block's class token through the next LayerNorm, with three prompts behind it."""
+    vit = ViTForImageClassification.from_pretrained(HERE / "hf").vit
+    prompts = torch.tensor(np.random.default_rng(0).standard_normal((3, 16), np.float32))
+    x = vit.embeddings(pixels(images))
+    x = torch.cat([x[:, :1], prompts.expand(len(x), -1, -1), x[:, 1:]], 1)
+    norms, tokens = [*(layer.layernorm_before for layer in vit.layers[1:]), vit.layernorm], []
+    for layer, norm in zip(vit.layers, norms, strict=True):
+        x = layer(x)
+        tokens.append(norm(x[:, 0]))
+    return {"prompted_class_tokens": torch.stack(tokens, 1).detach().numpy()}
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     small = np.load(HERE / "expected.npz")["images"]
-    recorded = resnets() | fine_tuning(small[:10]) | reconstruction(small[:7])
+    recorded = resnets() | fine_tuning(small[:10]) | reconstruction(small[:7]) | prompted(small[:3])
     np.savez_compressed(HERE / "expected_training.npz", **recorded)

@@ -112,6 +112,17 @@ def parse_corruption(text: str) -> Corruption:
     return Corruption(name, _parse_severity(severity))
 
 
+def parse_corruptions(text: str) -> list[Corruption]:
+    """Separated by commas. `standard` stands for the 15, and a name alone for all severities."""
+    corruptions: list[Corruption] = []
+    for item in text.split(","):
+        name, colon, severity = item.partition(":")
+        for each in STANDARD_NAMES if name.strip().lower() == "standard" else [name]:
+            severities = [severity] if colon else SEVERITIES
+            corruptions += [parse_corruption(f"{each}:{level}") for level in severities]
+    return corruptions
+
+
 def counts_as_cifar(height: int, width: int) -> bool:
     return max(height, width) <= _LARGEST_CIFAR_SIDE
 

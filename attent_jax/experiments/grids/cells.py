@@ -15,6 +15,7 @@ from attent_jax.core.settings import (
     ExecutionSettings,
     MethodSettings,
     ModelSettings,
+    StreamSettings,
 )
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.sources import open_data
@@ -25,7 +26,14 @@ from attent_jax.engine.workspace import Workspace
 from attent_jax.experiments.collect import STATS, Collect, collecting, measurable
 from attent_jax.experiments.grids.grid_file import CELLS, STATISTICS
 from attent_jax.experiments.grids.places import Places
-from attent_jax.experiments.grids.points import Point, as_file_name, departures, folder_of, group_at
+from attent_jax.experiments.grids.points import (
+    Point,
+    as_file_name,
+    corruptions_at,
+    departures,
+    folder_of,
+    group_at,
+)
 from attent_jax.experiments.inputs import OpenedData, open_images, open_model, read_frost
 from attent_jax.experiments.run_folder import RUN
 from attent_jax.experiments.runs import (
@@ -33,7 +41,7 @@ from attent_jax.experiments.runs import (
     Inputs,
     ScoringSettings,
     check_model,
-    corruption_of,
+    corruptions_of,
     open_stream,
 )
 from attent_jax.experiments.source_statistics import (
@@ -41,7 +49,8 @@ from attent_jax.experiments.source_statistics import (
     fits_shipped_statistics,
     needed_arrays,
 )
-from attent_jax.methods.catalogue import choose_method
+from attent_jax.methods.choice import choose_method
+from attent_jax.stats.fisher import FISHER
 from attent_jax.stats.statistics import MANIFEST, Statistics, load_statistics
 
 _SHAPE_STATISTICS = ("image_size", "preprocess", "classes")
@@ -68,13 +77,14 @@ def cell_at(
 ) -> Cell:
     name, method = point["model"], group_at(point, MethodSettings)
     stats, collects = None, False
-    if choose_method(method).needs:
+    if needs := choose_method(method).needs:
         stats = places.stats.get(name)
         collects = stats is None and name in places.source_data
         if collects:
             how = [f"{key}={x}" for key, x in departures(point).items() if key in _SHAPE_STATISTICS]
+            how += [f"for={point['method']}"] * (FISHER in needs)  # which takes a backward pass
             stats = str(out / STATISTICS / as_file_name(",".join([name, *how])))
-    corrupt = point["corruption"] and "{corruption}:{severity}".format(**point)
+    corrupt = ",".join(f"{name}:{point['severity']}" for name in corruptions_at(point)) or None
     settings = Adapt(
         places.data[point["data"]],
         str(out / CELLS / (folder := folder_of(point))),
@@ -82,6 +92,7 @@ def cell_at(
         group_at(point, ModelSettings, model=places.models[name]),
         method,
         group_at(point, CorruptionSettings, corrupt=corrupt),
+        group_at(point, StreamSettings),
         group_at(point, DataSettings),
         group_at(point, ScoringSettings, clean=clean if point["reconstruction"] else None),
         group_at(point, ComputeSettings),
@@ -104,17 +115,17 @@ class Library:
         self._uncorrupted: dict[tuple[str, str | None], list[Dataset]] = {}
 
     def opened(self, settings: Adapt) -> OpenedData:
-        source, corruption = (settings.data, settings.reading.labels), corruption_of(settings)
-        datasets = self._uncorrupted.get(source) or self._data(*source, corruption)
+        source, corruptions = (settings.data, settings.reading.labels), corruptions_of(settings)
+        datasets = self._uncorrupted.get(source) or self._data(*source, tuple(corruptions))
         if datasets[0].corruption is None:
             self._uncorrupted[source] = datasets
-        elif corruption is None:
+        elif not corruptions:
             raise InputError(
                 f"--data {settings.data} is corrupted, and the grid has a cell with no corruption: "
                 "name one with --corruption, or give clean images"
             )
         frost = self._frost(settings.corruption.frost)
-        return OpenedData(datasets, settings.reading, corruption, frost)
+        return OpenedData(datasets, settings.reading, corruptions, frost)
 
     def statistics(self, cell: Cell) -> Statistics | None:
         settings, choice = cell.settings, choose_method(cell.settings.method)
@@ -153,7 +164,13 @@ def check_cells(cells: Sequence[Cell], library: Library) -> None:
         if inputs.statistics is not None:
             subset = inputs.opened.datasets[0].class_subset
             needed_arrays(inputs.statistics, choose_method(settings.method).needs, subset)
-        stream = (settings.model, settings.data, settings.corruption, settings.scoring)
+        stream = (
+            settings.model,
+            settings.data,
+            settings.corruption,
+            settings.stream,
+            settings.scoring,
+        )
         if (question := (*stream, replace(settings.reading, seed=0))) not in asked:
             asked.add(question)
             open_stream(settings, inputs)
@@ -173,16 +190,16 @@ def missing_statistics(
     tasks = []
     for out, (first, *others) in waiting.items():
         model, source = first.settings.model, places.source_data[first.point["model"]]
-        given = first.settings.reading
-        reading = DataSettings(
-            preprocess=given.preprocess, shuffle=False, skip_unreadable=given.skip_unreadable
-        )
-        compute = ComputeSettings(
-            max(ComputeSettings.batch_size, _IMAGES_A_DEVICE * len(team.devices))
-        )
-        settings = Collect(source, out, model=model, reading=reading, compute=compute)
-        checkpoint, opened = library.model(model), open_images(source, reading, training=True)
         needs = {n for cell in (first, *others) for n in choose_method(cell.settings.method).needs}
+        given, with_fisher = first.settings.reading, FISHER in needs
+        reading = DataSettings(
+            preprocess=given.preprocess, shuffle=with_fisher, skip_unreadable=given.skip_unreadable
+        )
+        filling = 0 if with_fisher else _IMAGES_A_DEVICE * len(team.devices)
+        compute = ComputeSettings(max(ComputeSettings.batch_size, filling))
+        only = first.point["method"] if with_fisher else None
+        settings = Collect(source, out, only, model=model, reading=reading, compute=compute)
+        checkpoint, opened = library.model(model), open_images(source, reading, training=True)
         segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
         measurable(needs, checkpoint, segments, model.model)
         task = collecting(settings, checkpoint, opened, team)

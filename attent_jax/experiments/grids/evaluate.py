@@ -23,11 +23,16 @@ from attent_jax.experiments.grids.cells import (
     missing_statistics,
 )
 from attent_jax.experiments.grids.config import Config, read_config
-from attent_jax.experiments.grids.grid_file import Grid, check_evaluation_folder, write_grid
+from attent_jax.experiments.grids.grid_file import (
+    DEPARTURES,
+    Grid,
+    check_evaluation_folder,
+    write_grid,
+)
 from attent_jax.experiments.grids.groups import images_in, run_groups
 from attent_jax.experiments.grids.keys import Overrides, axes_of_flags
 from attent_jax.experiments.grids.places import Places, find_places, require_fine_tuned
-from attent_jax.experiments.grids.points import as_file_name, names_in, points_of
+from attent_jax.experiments.grids.points import as_file_name, departures, names_in, points_of
 from attent_jax.experiments.reports.report import write_report
 from attent_jax.experiments.runs import CLEAN_HELP, job_of, result_settings
 from attent_jax.experiments.source_statistics import fits_shipped_statistics
@@ -155,6 +160,7 @@ def _describe(config: Config, cells: Sequence[Cell], library: Library) -> Grid:
         or (name == "vit-b16" and fits_shipped_statistics(library.model(model)))
         for name, model in models.items()
     }
-    points = {cell.folder: cell.point for cell in cells}
+    # Working the departures out may import a user's method, which reading a folder must never do.
+    points = {c.folder: c.point | {DEPARTURES: ",".join(departures(c.point))} for c in cells}
     layout = (config.title, config.columns, config.each_corruption)
     return Grid(as_file_name(config.name), *layout, paper_weights, points)

@@ -11,6 +11,8 @@ from attent_jax.core.storage import check_unused, read_versioned_json, write_jso
 FORMAT_VERSION = 1
 GRIDS, CELLS, STATISTICS, REPORT = "grids", "cells", "statistics", "report"
 
+DEPARTURES = "departures"  # in a stored point, the keys that are not at their published values
+
 
 @dataclass(frozen=True)
 class Grid:

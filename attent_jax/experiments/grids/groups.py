@@ -16,8 +16,10 @@ from attent_jax.experiments.runs import as_task
 
 
 def images_in(cell: Cell, library: Library) -> int:
-    [dataset] = library.opened(cell.settings).datasets
-    return min(dataset.size, cell.settings.reading.limit or dataset.size)
+    opened, limit = library.opened(cell.settings), cell.settings.reading.limit
+    sizes = [min(dataset.size, limit or dataset.size) for dataset in opened.datasets]
+    applied = len(opened.corruptions) if opened.datasets[0].corruption is None else 1
+    return sum(sizes) * max(applied, 1) * cell.settings.stream.passes
 
 
 def run_groups(work: Sequence[tuple[Team, Sequence[Cell]]], library: Library) -> dict[str, str]:

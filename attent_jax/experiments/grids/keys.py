@@ -11,6 +11,7 @@ from attent_jax.core.settings import (
     DataSettings,
     MethodSettings,
     ModelSettings,
+    StreamSettings,
     flag_of,
     setting,
     value_type,
@@ -30,6 +31,7 @@ class _GridOnly:
 _GROUPS = (
     ModelSettings,
     _GridOnly,
+    StreamSettings,
     MethodSettings,
     ComputeSettings,
     DataSettings,

@@ -11,8 +11,10 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.settings import MethodSettings
 from attent_jax.core.storage import digest
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, parse_corruption
+from attent_jax.data.streams import ACROSS_CORRUPTIONS
 from attent_jax.experiments.grids.keys import KEYS, Axes
-from attent_jax.methods.catalogue import choose_method
+from attent_jax.experiments.runs import conditions
+from attent_jax.methods.choice import choose_method
 
 MAX_CELLS = 100_000
 DEFAULTS: dict[str, Any] = {name: key.default for name, key in KEYS.items()}
@@ -61,19 +63,38 @@ def _combinations(block: Axes) -> Iterator[Point]:
     )
     for values in product(*(block[key] for key in keys)):
         point = DEFAULTS | dict(zip(keys, values, strict=True))
-        point |= asdict(choose_method(group_at(point, MethodSettings)).settings)
-        name, severity = point["corruption"], point["severity"]
-        if name is not None and ":" in name:
-            raise InputError(
-                f"the corruption {name!r} has a severity: give that as its own setting"
-            )
-        corruption = (None, None) if name is None else parse_corruption(f"{name}:{severity}")
-        yield point | dict(zip(("corruption", "severity"), corruption, strict=True))
+        point |= asdict(_method_at(point, group_at(point, MethodSettings)))
+        if point["stream"] != "dirichlet":
+            point["dirichlet_alpha"] = None
+        # A stream that runs through all the corruptions is one cell.
+        across = point["stream"] in ACROSS_CORRUPTIONS
+        names = block["corruption"] if across else [point["corruption"]]
+        if names == [None]:
+            yield point | {"corruption": None, "severity": None}
+        else:
+            spelt = ",".join(_spelt(name, point["severity"]) for name in names)
+            yield point | {"corruption": "standard" if spelt == ",".join(STANDARD_NAMES) else spelt}
+
+
+def _spelt(name: str | None, severity: int) -> str:
+    if name is not None and ":" in name:
+        raise InputError(f"the corruption {name!r} has a severity: give that as its own setting")
+    return parse_corruption(f"{name or 'none'}:{severity}").name
+
+
+def corruptions_at(point: Point) -> Sequence[str]:
+    text = point["corruption"]
+    return STANDARD_NAMES if text == "standard" else text.split(",") if text else ()
+
+
+def _method_at(point: Point, settings: MethodSettings) -> MethodSettings:
+    run = conditions(point["batch_size"], point["seed"], point["stream"])
+    return choose_method(settings, run).settings
 
 
 def departures(point: Point) -> dict[str, Any]:
     """The settings that are not at their published values. Skipping changes no whole run."""
-    usual = DEFAULTS | asdict(choose_method(MethodSettings(point["method"])).settings)
+    usual = DEFAULTS | asdict(_method_at(point, MethodSettings(point["method"])))
     return {
         key: value
         for key, value in point.items()

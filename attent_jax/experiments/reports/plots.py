@@ -90,10 +90,10 @@ def _along_the_stream(entry: Sequence[CellResult]) -> tuple[np.ndarray, np.ndarr
 
 
 def error_along_the_stream(cells: Sequence[CellResult]) -> Figure | None:
-    scored = [cell for cell in cells if cell.scores.get("error") is not None]
+    scored = [cell for cell in cells if cell.steps is not None and cell.scores["error"] is not None]
     if not scored:
         return None
-    apart = ("model", "data", "severity")
+    apart = ("model", "data", "severity", "stream", "passes")
     keys = {"method", *varying(cells)} - {*apart}
     streams = grouped(scored, lambda cell: label(cell.point, apart))
     figure, panels = _panels(len(streams), 6.5, 3.8)

@@ -52,6 +52,8 @@ def published(
     metric: str, point: Mapping[str, Any], corruptions: Sequence[str | None], table: str
 ) -> Published | None:
     """The paper's mean over these corruptions, or else over all. `table` wins where two differ."""
+    if (point["stream"], point["passes"]) != ("reset", 1):  # another protocol is another experiment
+        return None
     wanted = {key: str(point[key]) for key in ("model", "data", "severity")}
     wanted |= {"metric": metric, "variant": _variant(point)}
     wanted["method"] = "+".join(sorted(point["method"].split("+")))

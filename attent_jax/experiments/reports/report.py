@@ -29,9 +29,10 @@ def report(settings: Report) -> None:
 
 
 def write_report(grid: Grid, out: Path) -> None:
-    cells = read_cells(grid, out)
-    tables, unfinished = tables_of(grid, cells), sum(not cell.scores for cell in cells)
-    remark = f"{unfinished} of {len(cells)} cells are not finished." if unfinished else ""
+    whole = read_cells(grid, out)
+    cells = [part for cell in whole for part in cell]
+    tables, unfinished = tables_of(grid, cells), sum(not cell[0].scores for cell in whole)
+    remark = f"{unfinished} of {len(whole)} cells are not finished." if unfinished else ""
     with tempfile.TemporaryDirectory(prefix="attent-") as temporary:
         folder = Path(temporary)
         plots = _draw(cells, folder, grid.name)

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from attent_jax.core.errors import reading
 from attent_jax.data.batches import map_ahead
 from attent_jax.experiments.grids import paper
-from attent_jax.experiments.grids.grid_file import CELLS, Grid
-from attent_jax.experiments.grids.points import Point, departures
+from attent_jax.experiments.grids.grid_file import CELLS, DEPARTURES, Grid
+from attent_jax.experiments.grids.points import Point, corruptions_at
 from attent_jax.experiments.reports.published import VARIANT_KEYS
 from attent_jax.experiments.run_folder import ENTROPY_SHIFT, RESULT, STEPS, read_result
 
@@ -41,26 +42,53 @@ class CellResult(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-def read_cells(grid: Grid, out: Path) -> list[CellResult]:
-    def read(item: tuple[str, Point]) -> CellResult:
+def departures_of(point: Point) -> list[str]:
+    return point[DEPARTURES].split(",") if point[DEPARTURES] else []
+
+
+def read_cells(grid: Grid, out: Path) -> list[list[CellResult]]:
+    """For each cell, a result for each of its corruptions. The first has the cell's curves."""
+
+    def read(item: tuple[str, Point]) -> list[CellResult]:
         folder, point = out / CELLS / item[0], item[1]
+        parts = [point | {"corruption": name} for name in corruptions_at(point)] or [point]
         if not (folder / RESULT).exists():
-            return CellResult(point, {})
-        result, shift = read_result(folder), None
+            return [CellResult(part, {}) for part in parts]
+        result = read_result(folder)
         with reading(folder, "delete that cell, and run `attent evaluate` again"):
-            if (folder / ENTROPY_SHIFT).exists():
-                table = _columns(folder / ENTROPY_SHIFT, ("first_batch", "second_half", "head"))
-                shift = table[:, :2].T.reshape(2, -1, int(table[:, 2].max()) + 1)
-            return CellResult(
-                point,
-                {metric: result[metric] for metric in ("error", "reconstruction")},
-                list(_doubts(point, result, grid.paper_weights[point["model"]])),
-                _columns(folder / STEPS, ("images", "error")),
-                shift,
-                [text for key, text in _WARNINGS.items() if result[key]],
+            doubts = list(_doubts(point, result, grid.paper_weights[point["model"]]))
+            warnings = [text for key, text in _WARNINGS.items() if result[key]]
+            first, *others = (
+                CellResult(x, _scores(result, x), doubts, warnings=warnings) for x in parts
             )
+            steps = _columns(folder / STEPS, ("images", "error"))
+            return [first._replace(steps=steps, shift=_shift(folder)), *others]
 
     return list(map_ahead(read, grid.cells.items(), _READ_AHEAD))
+
+
+def _scores(result: dict[str, Any], point: Point) -> dict[str, float | None]:
+    """Over all the segments of one corruption: its severities in a gradual stream, and passes."""
+    name = point["corruption"] or ""
+    own = [
+        x
+        for x in result["segments"]
+        if x["images"] and (x["corruption"] or "").split(":")[0] == name
+    ]
+    return {
+        metric: fmean([x[metric] for x in own], [x["images"] for x in own])
+        if own and all(x[metric] is not None for x in own)
+        else None
+        for metric in ("error", "reconstruction")
+    }
+
+
+def _shift(folder: Path) -> np.ndarray | None:
+    if not (folder / ENTROPY_SHIFT).exists():
+        return None
+    table = _columns(folder / ENTROPY_SHIFT, ("first_batch", "second_half", "layer", "head"))
+    by_segment = table.reshape(-1, *(table[:, 2:].max(axis=0).astype(int) + 1), 4)
+    return np.stack([by_segment[0, ..., 0], by_segment[-1, ..., 1]])
 
 
 def _columns(path: Path, names: Iterable[str]) -> np.ndarray:
@@ -72,14 +100,14 @@ def _doubts(point: Point, result: dict[str, Any], paper_weights: bool) -> Iterat
     data = paper.DATA.get(point["data"])
     if data is None:
         return
-    if result["images"] != data.images:
-        yield f"{result['images']:,} images a corruption, where the paper has {data.images:,}"
+    if (images := result["segments"][0]["images"]) != data.images:
+        yield f"{images:,} images a corruption, where the paper has {data.images:,}"
     if result["segments"][0]["origin"] != "released":
         yield "regenerated corruptions, not the released files"
     if not paper_weights:
         yield "other weights than the paper's"
     if (statistics := result["statistics"]) and statistics["images"] < 0.99 * data.training_images:
         yield f"statistics from {statistics['images']:,} images, not the whole training set"
-    for key, value in departures(point).items():
+    for key in departures_of(point):
         if key not in _HARMLESS:
-            yield f"{key} {value}, which is not the paper's"
+            yield f"{key} {point[key]}, which is not the paper's"

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from attent_jax.core.settings import MethodSettings
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
-from attent_jax.experiments.grids.grid_file import Grid
-from attent_jax.experiments.grids.points import Point, departures
+from attent_jax.experiments.grids.grid_file import DEPARTURES, Grid
+from attent_jax.experiments.grids.points import Point
 from attent_jax.experiments.reports.published import ALEXNET_ERRORS, Figure, published
-from attent_jax.experiments.reports.results import CellResult
+from attent_jax.experiments.reports.results import CellResult, departures_of
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -55,7 +55,8 @@ def varying(cells: Sequence[CellResult]) -> list[str]:
     return [
         key
         for key, found in values.items()
-        if key not in AVERAGED and len(found - {None} if key in _METHOD_SETTINGS else found) > 1
+        if key not in (*AVERAGED, DEPARTURES)
+        and len(found - {None} if key in _METHOD_SETTINGS else found) > 1
     ]
 
 
@@ -65,7 +66,7 @@ def most_usual(cells: Sequence[CellResult], key: str) -> Any:
 
 def label(point: Point, keys: Iterable[str]) -> str:
     """Names the point by these keys. Settings at their published values go without saying."""
-    changed = departures(point)
+    changed = dict.fromkeys(["stream", *departures_of(point)])  # the protocol is always named
     parts = [_spell(point, key) for key in _NAMED if key in keys]
     parts += [f"{key} {_spell(point, key)}" for key in changed if key in keys]
     return ", ".join(parts)
@@ -102,7 +103,8 @@ class _Layout(NamedTuple):
 
     def place(self, point: Point) -> tuple[tuple[str, ...], str]:
         filled = point | {key: x for key, x in self.usual.items() if point[key] is None}
-        return tuple(_spell(filled, key) for key in self.rows), label(point, self.columns) or "ours"
+        row = tuple(_spell(filled, key).removeprefix("severity ") for key in self.rows)
+        return row, label(point, self.columns) or "ours"
 
 
 def _layout(grid: Grid, cells: Sequence[CellResult], pooled: Sequence[str] = ()) -> _Layout:
@@ -187,4 +189,15 @@ def tables_of(grid: Grid, cells: Sequence[CellResult]) -> list[Table]:
     if scored := [cell for cell in cells if cell.point["reconstruction"]]:
         caption = "Attention reconstruction (lower is closer)"
         tables.insert(0, _table(grid, scored, "reconstruction", caption, 2))
-    return [table for table in tables if table.entries]
+    protocol = _protocol(cells)
+    return [x._replace(caption=f"{x.caption}; {protocol}") for x in tables if x.entries]
+
+
+def _protocol(cells: Sequence[CellResult]) -> str:
+    """What varies within the grid also stands in its rows or columns."""
+    streams, passes, sizes = (
+        " or ".join(dict.fromkeys(str(cell.point[key]) for cell in cells))
+        for key in ("stream", "passes", "batch_size")
+    )
+    repeated = "" if passes == "1" else f", {passes} passes"
+    return f"protocol: {streams}{repeated}, batch size {sizes}"
