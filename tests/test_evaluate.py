@@ -168,6 +168,7 @@ def test_a_missing_cifar_model_gets_the_command_that_makes_it(attent, pets, tmp_
         ('columns = "methods"', [], "did you mean 'method'"),
         ('[[grid]]\ntitle = "x"', [], "move it above"),
         ("", ["--data", "data={pets}/cat"], "has no labels"),
+        ("# nothing", [], "is empty"),
         ("lr = ", [], "line 1"),
         ('corruption = "fog"', ["--severity", "5,9"], "'9'"),
         ("", ["--seed", "0,x"], "--seed 'x'"),
@@ -180,7 +181,7 @@ def test_a_missing_cifar_model_gets_the_command_that_makes_it(attent, pets, tmp_
     ],
 )
 def test_bad_input_is_refused_before_any_work(attent, pets, tmp_path, text, flags, named):
-    (tmp_path / "mine.toml").write_text(text + "\n")
+    (tmp_path / "mine.toml").write_text(f"{text}\n" if text else "seed = 0\n")
     flags = [str(flag).format(pets=pets) for flag in flags]
     model = () if "--model" in flags else ("--model", "missing.npz")
     data = () if "--data" in flags else ("--data", pets)

@@ -43,6 +43,8 @@ def read_config(config: str) -> Config:
         table = tomllib.loads(read_text(path).removeprefix("\ufeff"))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML ({error}): correct that line") from error
+    if not table:
+        raise InputError(f"{path} is empty: give it a grid, as in configs/quick.toml")
     title, each_corruption = table.pop("title", path.stem), table.pop("each_corruption", False)
     columns, blocks = table.pop("columns", []), table.pop("grid", [{}])
     columns = columns if isinstance(columns, list) else [columns]
