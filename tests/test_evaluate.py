@@ -161,7 +161,7 @@ def test_a_missing_cifar_model_gets_the_command_that_makes_it(attent, pets, tmp_
         ("seed = true", [], "whole number"),
         ("lr = nan", [], "nan"),
         ("seed = []", [], "empty"),
-        ('params = "some"', [], "ln, cls, all"),
+        ('params = "some"', [], "ln, early, cls, all"),
         ('method = ["tent", "atent"]', [], "did you mean 'attent'"),
         ('corruption = "fogg"', [], "did you mean 'fog'"),
         ('corruption = "fog:5"', [], "severity"),
