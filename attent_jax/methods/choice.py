@@ -59,11 +59,12 @@ def _look_up(method: str) -> tuple[list[str], _Parts]:
                 parts.losses[name] = Listed("", "", lambda loss=found: loss)
             else:
                 parts.standalone[name] = Listed("", "", found, needs=getattr(found, "needs", ()))
-            continue
-        for table, chosen in zip((LOSSES, LEARNERS, STANDALONE), parts, strict=False):
-            if name in table:
-                chosen[name] = table[name]  # type: ignore[index]
-                break
+        elif name in LOSSES:
+            parts.losses[name] = LOSSES[name]
+        elif name in LEARNERS:
+            parts.learners[name] = LEARNERS[name]
+        elif name in STANDALONE:
+            parts.standalone[name] = STANDALONE[name]
         else:
             raise unknown_name("method", name, [*STANDALONE, *LOSSES, *LEARNERS])
     if parts.standalone and len(names) > 1:
