@@ -1,4 +1,5 @@
 import csv
+import gc
 import json
 import os
 import signal
@@ -42,6 +43,14 @@ def bucket():
 def _optimise_only_real_models(request):
     is_tiny = request.node.get_closest_marker("real_weights") is None
     jax.config.update("jax_disable_most_optimizations", is_tiny)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_programs():
+    """Each holds many memory mappings, and XLA aborts when a process has used up Linux's 65,530."""
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture
