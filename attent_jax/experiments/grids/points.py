@@ -16,7 +16,7 @@ from attent_jax.experiments.grids.keys import KEYS, Axes
 from attent_jax.experiments.runs import conditions
 from attent_jax.methods.choice import choose_method
 
-MAX_CELLS = 100_000
+MAX_CELLS = 10_000  # JAX keeps a little of each cell for as long as the process lives
 DEFAULTS: dict[str, Any] = {name: key.default for name, key in KEYS.items()}
 DEFAULTS |= {"model": "vit-b16", "data": "data"}
 _IN_EVERY_FOLDER = ("model", "data", "method", "corruption", "severity", "seed")
