@@ -172,7 +172,11 @@ def test_a_missing_cifar_model_gets_the_command_that_makes_it(attent, pets, tmp_
         ("lr = ", [], "line 1"),
         ('corruption = "fog"', ["--severity", "5,9"], "'9'"),
         ("", ["--seed", "0,x"], "--seed 'x'"),
-        ("", ["--seed", ",".join(map(str, range(400))), "--lr", ",".join(["1"] * 400)], "10,000 at most"),
+        (
+            "",
+            ["--seed", ",".join(map(str, range(400))), "--lr", ",".join(["1"] * 400)],
+            "10,000 at most",
+        ),
         ("", ["--group-size", 3], "--group-size 3"),
         ("", ["--stats", "vit-b61=x"], "did you mean 'vit-b16'"),
         ('data = ["a", "b"]', [], "NAME=PATH"),
