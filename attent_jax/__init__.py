@@ -1,15 +1,20 @@
 """Test-time adaptation for Vision Transformers, in JAX.
 
-The `attent` command runs everything. The names here, which a method of your own is written with,
-are the only public ones.
+`Adapter` is for a service. `load`, `from_flax`, `measure` and `make_method` give pure functions for
+your own loop. The other names are what those, and a method of your own, are written with. Nothing
+else is public.
 """
 
+from attent_jax.api.adapter import Adapter, Answer
+from attent_jax.api.functions import from_flax, load, make_method, measure
 from attent_jax.core.contracts import Batch, Frozen, Loss, Method, Model, Outputs, StepInfo
 from attent_jax.core.errors import InputError
 from attent_jax.core.rows import Rows
+from attent_jax.core.version import __version__
 
-__version__ = "0.1.0"
 __all__ = [
+    "Adapter",
+    "Answer",
     "Batch",
     "Frozen",
     "InputError",
@@ -20,4 +25,8 @@ __all__ = [
     "Rows",
     "StepInfo",
     "__version__",
+    "from_flax",
+    "load",
+    "make_method",
+    "measure",
 ]

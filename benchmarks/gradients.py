@@ -18,10 +18,10 @@ from attent_jax.data.corruptions.catalogue import parse_corruption
 from attent_jax.experiments.inputs import open_images
 from attent_jax.experiments.source_statistics import shipped_statistics
 from attent_jax.methods.choice import choose_method
-from attent_jax.models.fast_vit import fast_model
+from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.slicing import Slicing
-from attent_jax.models.sown import sown_model
+from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 
 
@@ -36,8 +36,8 @@ def main() -> None:
         checkpoint.config,
         Frozen(checkpoint.weights, shipped_statistics(checkpoint).arrays()),
     )
-    models = {"plain": sown_model(ViT(config))}
-    models |= {name: fast_model(config, Slicing(2), name) for name in ("float32", "bfloat16")}
+    models = {"plain": SownModel(ViT(config))}
+    models |= {name: FastViT(config, Slicing(2), name) for name in ("float32", "bfloat16")}
     # At rate 1 with no clipping, the first update is the gradient.
     choice = choose_method(MethodSettings("attent+tent", lr=1.0, clip_norm=0))
     steps = {name: jax.jit(choice.build(model).step) for name, model in models.items()}

@@ -17,6 +17,7 @@ from attent_jax.cli.main import main
 from attent_jax.engine import tasks
 from tests import samples
 from tests.buckets import MockBuckets
+from tests.world import make_world
 
 chex.set_n_cpu_devices(4)
 
@@ -102,6 +103,12 @@ class Attent:
         self._outs = (folder / f"out{number}" for number in count())
         self._capfd = capfd
 
+    def new_path(self):
+        return next(self._outs)
+
+    def run_in(self, folder):
+        return Run(folder)
+
     def _call(self, words):
         self._capfd.readouterr()
         status = main([str(word) for word in words])
@@ -120,12 +127,12 @@ class Attent:
         return line
 
     def adapt(self, data, *flags, model=samples.HF, method="source"):
-        out = next(self._outs)
+        out = self.new_path()
         self("adapt", "--data", data, "--out", out, "--model", model, "--method", method, *flags)
         return Run(out)
 
     def refuses_to_adapt(self, data, *flags, model=samples.HF, method="source"):
-        out = next(self._outs)
+        out = self.new_path()
         line = self.refuses(
             "adapt", "--data", data, "--out", out, "--model", model, "--method", method, *flags
         )
@@ -133,7 +140,7 @@ class Attent:
         return line
 
     def collect(self, data, *flags, model=samples.HF):
-        out = next(self._outs)
+        out = self.new_path()
         self("collect", "--data", data, "--out", out, "--model", model, *flags)
         return out
 
@@ -150,6 +157,11 @@ def imagenet_model(tmp_path_factory):
     tensors = samples.random_hf_tensors(image_size=72, patch=24, classes=1000)
     samples.save_npz(path, samples.to_google_layout(tensors, heads=2))
     return path
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    return make_world(tmp_path_factory.mktemp("world"))
 
 
 @pytest.fixture(scope="session")

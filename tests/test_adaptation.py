@@ -13,10 +13,10 @@ from attent_jax.core.settings import MethodSettings
 from attent_jax.data.batches import HostBatch
 from attent_jax.engine.loop import run_online
 from attent_jax.methods.choice import choose_method
-from attent_jax.models.fast_vit import fast_model
+from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.slicing import Slicing
-from attent_jax.models.sown import sown_model
+from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 from tests.samples import EXPECTED, HF
 
@@ -25,7 +25,7 @@ SOURCE_IMAGES, TARGET_IMAGES = EXPECTED["images"][:12], EXPECTED["images"][12:] 
 
 def tiny():
     checkpoint = load_checkpoint(str(HF))
-    model = fast_model(checkpoint.config, Slicing(2))
+    model = FastViT(checkpoint.config, Slicing(2))
     entropy = jax.jit(lambda: model(checkpoint.weights, SOURCE_IMAGES, entropy=True))()
     moments = Rows(jnp.ones(12, bool)).moments(entropy.attention_entropy, 5)
     return checkpoint.config, model, Frozen(checkpoint.weights, {"attention_entropy": moments})
@@ -72,7 +72,7 @@ def trace(steps):
     ],
 )
 def test_three_steps_are_pytorchs(name, devices, path):
-    steps = run(build(name, sown_model(ViT(CONFIG)) if path == "plain" else MODEL), devices)
+    steps = run(build(name, SownModel(ViT(CONFIG)) if path == "plain" else MODEL), devices)
     for metric in ("loss", "grad_norm"):
         ours = [step.metrics[metric] for step in steps]
         np.testing.assert_allclose(ours, EXPECTED[f"hf/{name}/{metric}"], rtol=2e-4)
@@ -120,10 +120,10 @@ def test_a_reset_starts_afresh():
 def test_a_batch_is_predicted_before_it_is_learnt_from_and_only_layer_norms_learn():
     method, images = build(lr=1.0), TARGET_IMAGES[:4]
     state, info = jax.jit(method.step)(FROZEN, method.init(FROZEN), as_batch(images))
-    plain = jax.jit(lambda weights: sown_model(ViT(CONFIG))(weights, images).logits)
+    plain = jax.jit(lambda weights: SownModel(ViT(CONFIG))(weights, images).logits)
     np.testing.assert_allclose(info.logits, plain(FROZEN.weights), atol=1e-5)
 
-    adapted = method.adapted_weights(state)
+    adapted = method.adapted_weights(FROZEN, state)
     norms = [f"block_{i}/{part}_norm" for i in (0, 1) for part in ("attention", "mlp")]
     assert set(adapted) == {
         f"{n}/{leaf}" for n in [*norms, "final_norm"] for leaf in ("scale", "bias")

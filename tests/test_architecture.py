@@ -8,11 +8,13 @@ import attent_jax
 PACKAGE = Path(attent_jax.__file__).parent
 LAYERS = [
     {"core"},
-    {"models", "data", "stats"},
+    {"models", "data"},
+    {"stats"},
     {"losses"},
     {"methods"},
     {"engine"},
     {"experiments"},
+    {"api"},
     {"cli"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
@@ -46,10 +48,9 @@ def test_each_package_keeps_to_its_job():
 
 
 def test_the_public_names_are_pinned():
-    assert (
-        attent_jax.__all__
-        == "Batch Frozen InputError Loss Method Model Outputs Rows StepInfo __version__".split()
-    )
+    classes = "Adapter Answer Batch Frozen InputError Loss Method Model Outputs Rows StepInfo"
+    functions = "from_flax load make_method measure"
+    assert attent_jax.__all__ == [*classes.split(), "__version__", *functions.split()]
 
 
 def test_slow_libraries_are_imported_only_when_used():

@@ -11,11 +11,11 @@ from jax.flatten_util import ravel_pytree
 from jax.test_util import check_grads
 
 from attent_jax.models.config import ViTConfig, weight_shapes
-from attent_jax.models.fast_vit import fast_model
+from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.lean_ops import attend, gelu, standardise
 from attent_jax.models.parameters import layer_norms
 from attent_jax.models.slicing import Slicing, choose_slicing
-from attent_jax.models.sown import sown_model
+from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 from tests.samples import EXPECTED
 
@@ -59,8 +59,8 @@ def outputs_and_gradient(model, weights, entropy):
 def test_values_and_gradients_are_the_plain_paths(changes, slicing, entropy):
     config = replace(TINY, **changes)
     weights = random_weights(config)
-    fast = outputs_and_gradient(fast_model(config, slicing), weights, entropy)
-    plain = outputs_and_gradient(sown_model(ViT(config)), weights, entropy)
+    fast = outputs_and_gradient(FastViT(config, slicing), weights, entropy)
+    plain = outputs_and_gradient(SownModel(ViT(config)), weights, entropy)
     chex.assert_trees_all_close(fast[0], plain[0], atol=2e-5)
     chex.assert_trees_all_close(fast[1], plain[1], atol=2e-4, rtol=1e-4)
 
@@ -70,17 +70,15 @@ def test_layers_past_the_tenth_keep_their_order():
     weights = random_weights(config)
     fast, plain = (
         jax.jit(model, static_argnames="entropy")(weights, IMAGES, entropy=True).attention_entropy
-        for model in (fast_model(config, Slicing(5)), sown_model(ViT(config)))
+        for model in (FastViT(config, Slicing(5)), SownModel(ViT(config)))
     )
     np.testing.assert_allclose(fast, plain, atol=1e-4)
 
 
 def test_bfloat16_is_close_and_keeps_its_outputs_in_float32():
     weights = random_weights(TINY)
-    outputs, gradient = outputs_and_gradient(
-        fast_model(TINY, Slicing(2), "bfloat16"), weights, True
-    )
-    plain_outputs, plain_gradient = outputs_and_gradient(sown_model(ViT(TINY)), weights, True)
+    outputs, gradient = outputs_and_gradient(FastViT(TINY, Slicing(2), "bfloat16"), weights, True)
+    plain_outputs, plain_gradient = outputs_and_gradient(SownModel(ViT(TINY)), weights, True)
     chex.assert_type(jax.tree.leaves((outputs, gradient)), jnp.float32)
     chex.assert_trees_all_close(outputs, plain_outputs, atol=0.1)
     ours, theirs = (ravel_pytree(layer_norms(g))[0] for g in (gradient, plain_gradient))
@@ -88,7 +86,7 @@ def test_bfloat16_is_close_and_keeps_its_outputs_in_float32():
 
 
 def lowered_products(precision, entropy):
-    weights, model = random_weights(TINY), fast_model(TINY, Slicing(2), precision)
+    weights, model = random_weights(TINY), FastViT(TINY, Slicing(2), precision)
 
     def scalar(norms):
         return sum(

@@ -9,7 +9,7 @@ import pytest
 from attent_jax.experiments.finetune import Recipe
 from attent_jax.models import slicing
 from attent_jax.models.load import load_checkpoint
-from attent_jax.models.sown import sown_model
+from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 from tests import samples
 from tests.conftest import Run
@@ -44,7 +44,7 @@ def test_five_steps_are_pytorchs(attent, tmp_path, stop_after, monkeypatch, brok
         Run(out).column("loss", float, "steps"), EXPECTED["finetune/loss"], rtol=1e-4
     )
     trained = load_checkpoint(str(out))
-    logits = jax.jit(sown_model(ViT(trained.config)))(trained.weights, images).logits
+    logits = jax.jit(SownModel(ViT(trained.config)))(trained.weights, images).logits
     np.testing.assert_allclose(logits, EXPECTED["finetune/logits"], atol=1e-4)
     assert "Already finished" in attent(*command)
     assert "--steps 5 where this has 6" in attent.refuses(*command, "--steps", 6)

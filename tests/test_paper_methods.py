@@ -18,7 +18,7 @@ from attent_jax.methods.catalogue import LEARNERS, LOSSES, STANDALONE
 from attent_jax.methods.choice import choose_method
 from attent_jax.methods.t3a import t3a
 from attent_jax.models.load import load_checkpoint
-from attent_jax.models.sown import sown_model
+from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 from attent_jax.stats.statistics import load_statistics
 from tests import samples
@@ -157,7 +157,7 @@ def test_one_collect_measures_what_every_method_needs(attent, tmp_path):
     np.savez(tmp_path / "x.npz", images=EXPECTED["images"], labels=labels)
     folder = attent.collect(tmp_path / "x.npz", "--batch-size", 5)
     checkpoint = load_checkpoint(str(HF))
-    plain = jax.jit(sown_model(ViT(checkpoint.config)), static_argnames="entropy")
+    plain = jax.jit(SownModel(ViT(checkpoint.config)), static_argnames="entropy")
     outputs = plain(checkpoint.weights, EXPECTED["images"], entropy=True)
     z, attention = np.asarray(outputs.features, float), np.asarray(outputs.attention_entropy, float)
     expected = {

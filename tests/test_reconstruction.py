@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from attent_jax.models.load import load_checkpoint
-from attent_jax.models.sown import sown_model
+from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 from tests import samples
 from tests.samples import EXPECTED, HF
@@ -72,7 +72,7 @@ def test_the_entropy_shift_is_the_batchs_mean_less_the_sources(attent, tmp_path)
     run = attent.adapt(write(tmp_path / "target", target), *flags, method="attent")
     checkpoint = load_checkpoint(str(HF))
     plain = jax.jit(
-        lambda x: sown_model(ViT(checkpoint.config))(checkpoint.weights, x, entropy=True)
+        lambda x: SownModel(ViT(checkpoint.config))(checkpoint.weights, x, entropy=True)
     )
     goal, seen = (plain(x).attention_entropy.mean(-1) for x in (source, target))
     for column, rows in (("first_batch", seen[:4]), ("second_half", seen[4:])):

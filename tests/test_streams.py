@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from attent_jax.models.fast_vit import fast_model
+from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.parameters import layer_norms
 from attent_jax.models.slicing import Slicing
-from attent_jax.models.sown import sown_model
+from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 from attent_jax.stats import fisher
 from attent_jax.stats.statistics import load_statistics
@@ -141,7 +141,7 @@ def test_the_fisher_information_is_measured_only_when_asked(attent, tmp_path, mo
     @jax.jit
     @jax.grad
     def gradient(params, images):
-        logits = sown_model(ViT(checkpoint.config))(checkpoint.weights | params, images).logits
+        logits = SownModel(ViT(checkpoint.config))(checkpoint.weights | params, images).logits
         return -jax.nn.log_softmax(logits).max(-1).mean()
 
     parts = np.split(EXPECTED["images"][:12], [5, 10])
@@ -156,7 +156,7 @@ def test_the_fisher_information_is_measured_only_when_asked(attent, tmp_path, mo
 def test_prompts_are_tokens_without_a_position_and_class_tokens_are_normalised():
     checkpoint, images = load_checkpoint(str(HF)), EXPECTED["images"][:3]
     prompts = np.random.default_rng(0).standard_normal((3, 16), np.float32)
-    model = fast_model(checkpoint.config, Slicing(2))
+    model = FastViT(checkpoint.config, Slicing(2))
     outputs = jax.jit(lambda w: model(w, images, class_tokens=True))(
         checkpoint.weights | {"prompts": prompts}
     )

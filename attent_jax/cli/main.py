@@ -13,16 +13,18 @@ from typing import Any, NoReturn
 
 import jax
 
-from attent_jax import __version__
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown, to_settings
 from attent_jax.core.errors import InputError, explain
 from attent_jax.core.paths import remove_local_copies
-from attent_jax.core.settings import HostSettings
+from attent_jax.core.settings import RECIPES, HostSettings
+from attent_jax.core.version import __version__
 from attent_jax.engine.hosts import joined
 from attent_jax.experiments.adapt import adapt
 from attent_jax.experiments.collect import Collect, collect
 from attent_jax.experiments.corrupt import Corrupt, corrupt
 from attent_jax.experiments.demo import Demo, demo
+from attent_jax.experiments.drift import Drift, drift
+from attent_jax.experiments.export import Export, export
 from attent_jax.experiments.finetune import Finetune, finetune
 from attent_jax.experiments.grids.evaluate import Evaluate, evaluate
 from attent_jax.experiments.inspect import Inspect, inspect
@@ -34,6 +36,8 @@ from attent_jax.experiments.runs import Adapt
 COMMANDS: dict[str, tuple[Any, Callable[[Any], None]]] = {
     "demo": (Demo, demo),
     "adapt": (Adapt, adapt),
+    "drift": (Drift, drift),
+    "export": (Export, export),
     "collect": (Collect, collect),
     "evaluate": (Evaluate, evaluate),
     "report": (Report, report),
@@ -98,6 +102,9 @@ def parse(arguments: Sequence[str] | None) -> tuple[Any, Callable[[Any], None]]:
         summary = settings.__doc__
         add_flags(subparsers.add_parser(name, help=summary, description=summary), settings)
     values, unknown = parser.parse_known_args(arguments)
+    if values.command == "adapt":
+        subparsers.choices["adapt"].set_defaults(**RECIPES[values.recipe])
+        values, unknown = parser.parse_known_args(arguments)
     settings, command = COMMANDS[values.command]
     refuse_unknown(unknown, values.command, settings)
     return to_settings(values, settings), command

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
 from attent_jax.core.rows import Rows
@@ -27,6 +28,12 @@ class Batch(NamedTuple):
     ids: Int[Array, "batch"]
     # Each image's class in fine-tuning, or its clean twin for scoring. A method never gets them.
     companions: Shaped[Array, "batch *shape"] | None = None
+
+    @classmethod
+    def of(cls, images: Images, axis_name: str | None = None) -> "Batch":
+        """A batch with no padding. `axis_name` is that of an enclosing `pmap`."""
+        rows = Rows(jnp.ones(len(images), bool), axis_name)
+        return cls(images, rows, rows.places())
 
 
 class Outputs(NamedTuple):
@@ -92,4 +99,5 @@ class Method(NamedTuple):
     init: Callable[[Frozen], Any]
     step: Callable[[Frozen, Any, Batch], tuple[Any, StepInfo]]
     predict: Callable[[Frozen, Any, Images], Float[Array, "batch classes"]]
-    adapted_weights: Callable[[Any], Weights]  # the weights that the state overrides
+    # Laid over the frozen weights, these make the plain model give what `predict` gives.
+    adapted_weights: Callable[[Frozen, Any], Weights] = lambda frozen, state: {}

@@ -60,6 +60,14 @@ class Rows(struct.PyTreeNode):
             else jax.lax.all_gather(values, self.axis_name, tiled=True)
         )
 
+    def scatter(self, values: Shaped[Array, "global *shape"]) -> Shaped[Array, "batch *shape"]:
+        """This device's share of what every device holds. The last shares are filled with zeros."""
+        if self.axis_name is None:
+            return values
+        devices = jax.lax.axis_size(self.axis_name)
+        padded = jnp.pad(values, [(0, -len(values) % devices)] + [(0, 0)] * (values.ndim - 1))
+        return padded.reshape(devices, -1, *values.shape[1:])[jax.lax.axis_index(self.axis_name)]
+
     def places(self) -> Int[Array, "batch"]:
         """For each row, how many of the global batch's images come before it."""
         before = jnp.cumsum(self.gather(self.mask)) - self.gather(self.mask)

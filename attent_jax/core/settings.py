@@ -1,21 +1,46 @@
 """Every setting, defined once for the flags and for the saved result."""
 
 import re
-from dataclasses import Field, dataclass, field
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
 from types import NoneType
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import InputError, unknown_name
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
 HIGHEST_MOMENT = 5
 MAX_BATCH_SIZE = 65_536
 MAX_IMAGE_SIZE = 1024
 FROST_HELP = "photographs for the frost corruption; without them a texture is made"
+_IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_MOST_GATHERED = 1024  # they are part of the state, and so of every checkpoint
 _LARGEST_FLOAT = 1e38  # that float32 holds
+
+Group = TypeVar("Group")
 
 Precision = Literal["float32", "bfloat16"]
 Memory = Literal["auto", "low"]
+Preprocess = Literal["paper", "checkpoint", "none"]
+Optimizer = Literal["sgd", "adam"]
+LearnFrom = Literal["any", "varied"]
+OnCollapse = Literal["warn", "undo", "ignore"]
+
+# A recipe gives other defaults to some flags, and does nothing else.
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "fast": {
+        "method": "recolour+attent+shot-im",
+        "optimizer": "adam",
+        "lr": 0.002,
+        "learn_from": "varied",
+        "drift": "steer",
+        "learn_for": 320,
+        "gather": 16,
+        "on_collapse": "undo",
+        "batch_size": 16,
+    },
+}
 
 
 def setting(default: Any, help: str, metavar: str | None = None) -> Any:
@@ -33,6 +58,20 @@ def value_type(setting: Field) -> Any:
 
 def flag_of(name: str) -> str:
     return "--" + name.rstrip("_").replace("_", "-")
+
+
+def checked_value(setting: Field, value: Any, where: str) -> Any:
+    """For a value that has not come through a flag."""
+    kind = value_type(setting)
+    if get_origin(kind) is Literal:
+        if value not in get_args(kind):
+            raise InputError(
+                f"{where} {value!r} is unknown: choose from {', '.join(get_args(kind))}"
+            )
+        return value
+    if type(value) is not kind and (kind, type(value)) != (float, int):
+        raise InputError(f"{where} {value!r} is of the wrong kind: give {_IN_WORDS[kind]}")
+    return kind(value)
 
 
 def check_range(flag: str, value: float | None, low: float, high: float = _LARGEST_FLOAT) -> None:
@@ -57,7 +96,7 @@ class DataSettings:
     """Reading the data"""
 
     labels: str | None = setting(None, "a CSV file of image names and their classes", "FILE")
-    preprocess: Literal["paper", "checkpoint", "none"] = setting("paper", "resize and crop")
+    preprocess: Preprocess = setting("paper", "resize and crop")
     exif: Literal["auto", "apply", "ignore"] = setting(
         "auto", "EXIF rotation; auto ignores it on published benchmarks and applies it elsewhere"
     )
@@ -106,7 +145,7 @@ class MethodSettings:
         "attent+tent", "one that `attent methods` lists, a sum, or package.module:name", "NAME"
     )
     lr: float | None = setting(None, "learning rate", "RATE")
-    momentum: float | None = setting(None, "SGD's momentum", "M")
+    momentum: float | None = setting(None, "SGD's momentum, or Adam's beta 1", "M")
     clip_norm: float | None = setting(None, "the gradient's largest norm; 0 for no limit", "NORM")
     moments: int | None = setting(None, "K, the highest moment that Attent matches", "K")
     attent_weight: float | None = setting(None, "lambda, the weight of Attent's loss", "LAMBDA")
@@ -119,6 +158,24 @@ class MethodSettings:
     params: Literal["ln", "early", "cls", "all"] | None = setting(
         None, "the LayerNorms (a ResNet's BatchNorms), the early ones, the class token or all"
     )
+    optimizer: Optimizer | None = setting(None, "what follows the gradient")
+    recolour: Literal["patches", "tokens"] | None = setting(
+        None, "what `recolour` maps: the patches alone, which can be exported, or also tokens"
+    )
+    learn_from: LearnFrom | None = setting(
+        None, "varied takes no gradient step on a batch that shows few classes (default: any)"
+    )
+    on_collapse: OnCollapse | None = setting(
+        None, "when the answers collapse onto a few classes (default: warn)"
+    )
+    drift: Literal["off", "record", "steer"] = setting(
+        "off", "score each batch's damage; steer adapts only under damage, and anew when it changes"
+    )
+    learn_for: int = setting(0, "stop learning after this many images; 0 for never", "N")
+    gather: int = setting(0, "answer smaller batches at once, and learn from N at a time", "N")
+    recipe: Literal["paper", "fast"] = setting(
+        "paper", "fast sets other defaults, to gain much from a few hundred images"
+    )
 
     def __post_init__(self) -> None:
         check_range("--lr", self.lr, 0)
@@ -127,6 +184,8 @@ class MethodSettings:
         check_range("--moments", self.moments, 1, HIGHEST_MOMENT)
         check_range("--attent-weight", self.attent_weight, 0)
         check_range("--moment-window", self.moment_window, 0, 2**24)
+        check_range("--learn-for", self.learn_for, 0, 2**24)
+        check_range("--gather", self.gather, 0, _MOST_GATHERED)
         check_range("--neo-rate", self.neo_rate, 0, 1)
         check_range("--tfa-mean-weight", self.tfa_mean_weight, 0)
         check_range("--tfa-covariance-weight", self.tfa_covariance_weight, 0)
@@ -141,6 +200,25 @@ class ComputeSettings:
 
     def __post_init__(self) -> None:
         check_range("--batch-size", self.batch_size, 1, MAX_BATCH_SIZE)
+
+
+def checked_keywords(given: Mapping[str, Any], *groups: Any) -> dict[str, Any]:
+    """Flags as a Python caller gives them, with the recipe's defaults for those that are not."""
+    known = {setting.name: setting for group in groups for setting in fields(group)}
+    if unknown := given.keys() - known.keys():
+        raise unknown_name("setting", min(unknown), known)
+    values = {
+        name: checked_value(known[name], value, f"{name} =")
+        for name, value in given.items()
+        if value is not None
+    }
+    return RECIPES[values.get("recipe", MethodSettings.recipe)] | values
+
+
+def group_at(values: Mapping[str, Any], group: type[Group], **others: Any) -> Group:
+    """The settings of one kind among `values`."""
+    names = [field.name for field in fields(group) if field.name in values]  # type: ignore[arg-type]
+    return group(**{name: values[name] for name in names} | others)
 
 
 @dataclass(frozen=True)

@@ -28,22 +28,23 @@ def looks_like_image(path: Path) -> bool:
 
 
 def check_pixel_count(width: int, height: int) -> None:
+    if not width * height:
+        raise UnreadableImageError("it has no pixels")
     if width * height > MAX_PIXELS:
         raise UnreadableImageError(f"{width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def decode(source: Path | bytes | np.ndarray, *, apply_exif: bool) -> Image.Image:
+def decode(source: Path | bytes | np.ndarray | Image.Image, *, apply_exif: bool) -> Image.Image:
     """The format is told from the contents, never from the name."""
     if isinstance(source, np.ndarray):
         single_channel = source.ndim == 3 and source.shape[-1] == 1
         return _to_rgb(Image.fromarray(source[..., 0] if single_channel else source))
     try:
+        if isinstance(source, Image.Image):
+            return _load(source, apply_exif)
         file = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
         with file, Image.open(file, formats=_FORMATS) as image:
-            check_pixel_count(*image.size)  # only the header has been read so far
-            if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
-                raise UnreadableImageError("signed or 32-bit samples have no fixed white")
-            return _to_rgb(ImageOps.exif_transpose(image) if apply_exif else image)
+            return _load(image, apply_exif)
     except (UnreadableImageError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -52,6 +53,13 @@ def decode(source: Path | bytes | np.ndarray, *, apply_exif: bool) -> Image.Imag
         raise UnreadableImageError(f"not one of {', '.join(_FORMATS)}") from error
     except Exception as error:  # each of Pillow's decoders fails in its own way
         raise UnreadableImageError(str(error) or type(error).__name__) from error
+
+
+def _load(image: Image.Image, apply_exif: bool) -> Image.Image:
+    check_pixel_count(*image.size)  # only the header has been read so far
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise UnreadableImageError("signed or 32-bit samples have no fixed white")
+    return _to_rgb(ImageOps.exif_transpose(image) if apply_exif else image)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

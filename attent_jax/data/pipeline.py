@@ -7,11 +7,16 @@ import numpy as np
 from PIL import Image
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
+from attent_jax.core.resize import PAPER_RESIZE, STRAIGHT_RESIZE, Resize
+from attent_jax.core.settings import Preprocess
 from attent_jax.data.corruptions.catalogue import Corruption, corrupted_file, counts_as_cifar
 from attent_jax.data.corruptions.filters import Bytes
 from attent_jax.data.dataset import Record
 from attent_jax.data.decode import check_pixel_count, decode
+
+
+def resize_for(preprocess: Preprocess, checkpoints_own: Resize) -> Resize | None:
+    return {"paper": PAPER_RESIZE, "checkpoint": checkpoints_own, "none": None}[preprocess]
 
 
 def resize_and_crop(image: Image.Image, resize: Resize, size: int) -> Image.Image:

@@ -40,14 +40,37 @@ def _named_leaves(state: Any) -> dict[str, Any]:
     return {f"state{jax.tree_util.keystr(path)}": leaf for path, leaf in leaves}
 
 
+def write_state(path: Path, header: Mapping[str, Any], state: Any, totals: Totals) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **header}).encode()
+    arrays = jax.device_get(_named_leaves(state))
+    arrays |= {f"totals/{name}": values for name, values in totals.items()}
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
+
+
+def read_state_header(path: Path, fix: str) -> dict[str, Any]:
+    with reading(path, fix), path.open("rb") as file, np.load(file) as stored:
+        return parse_versioned_json(stored["header"].tobytes(), path, FORMAT_VERSION)
+
+
+def read_state(path: Path, initial: Any, fix: str) -> tuple[Any, Totals]:
+    """The state is placed like `initial`, whichever devices it was saved from."""
+    leaves = []
+    with reading(path, fix), path.open("rb") as file, np.load(file) as stored:
+        for name, like in _named_leaves(initial).items():
+            values = stored[name]
+            if (values.shape, values.dtype) != (like.shape, like.dtype):
+                raise ValueError(f"{name} has the shape {values.shape} where {like.shape} belongs")
+            leaves.append(jax.device_put(values, like.sharding if like.committed else None))
+        names = [name for name in stored if name.startswith("totals/")]
+        totals = {name.removeprefix("totals/"): stored[name] for name in names}
+        return jax.tree.unflatten(jax.tree.structure(initial), leaves), totals
+
+
 def write_checkpoint(path: Path, job: Job, progress: Progress) -> None:
     """Its size does not depend on the number of images seen."""
-    header = {"format_version": FORMAT_VERSION, **job}
-    header |= {name: getattr(progress, name) for name in _COUNTS}
-    arrays = jax.device_get(_named_leaves(progress.state))
-    arrays |= {f"totals/{name}": values for name, values in progress.totals.items()}
-    with replacing(path) as file:
-        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    header = {**job, **{name: getattr(progress, name) for name in _COUNTS}}
+    write_state(path, header, progress.state, progress.totals)
 
 
 def _fix(path: Path) -> str:
@@ -55,20 +78,11 @@ def _fix(path: Path) -> str:
 
 
 def read_header(path: Path) -> dict[str, Any]:
-    with reading(path, _fix(path)), path.open("rb") as file, np.load(file) as stored:
-        return parse_versioned_json(stored["header"].tobytes(), path, FORMAT_VERSION)
+    return read_state_header(path, _fix(path))
 
 
 def read_checkpoint(path: Path, initial: Any) -> Progress:
-    """The state is placed like `initial`, whichever devices it was saved from."""
-    header, leaves = read_header(path), []
-    with reading(path, _fix(path)), path.open("rb") as file, np.load(file) as stored:
-        for name, like in _named_leaves(initial).items():
-            values = stored[name]
-            if (values.shape, values.dtype) != (like.shape, like.dtype):
-                raise ValueError(f"{name} has the shape {values.shape} where {like.shape} belongs")
-            leaves.append(jax.device_put(values, like.sharding))
-        names = [name for name in stored if name.startswith("totals/")]
-        totals = {name.removeprefix("totals/"): stored[name] for name in names}
-        state = jax.tree.unflatten(jax.tree.structure(initial), leaves)
-        return Progress(state, totals, **{name: header[name] for name in _COUNTS})
+    header = read_header(path)
+    with reading(path, _fix(path)):
+        counts = {name: header[name] for name in _COUNTS}
+    return Progress(*read_state(path, initial, _fix(path)), **counts)

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from attent_jax.core.contracts import Batch, Frozen, StepInfo
 from attent_jax.core.rows import Rows
+from attent_jax.core.trees import choose, strongly_typed
 from attent_jax.data.batches import HostBatch
 from attent_jax.engine.team import Team
 
@@ -54,9 +55,7 @@ def parallel_step(step: StepFunction, devices: Sequence[jax.Device]) -> Any:
         columns = (inputs.mask, inputs.ids, inputs.labels, info.logits.argmax(-1), confidences)
         table = rows.gather(jnp.stack(columns, axis=1, dtype=jnp.int32))
         # No host knows beforehand whether all the others' images were unreadable too.
-        any_image = table[:, 0].any()
-        after = jax.tree.map(lambda new, old: jnp.where(any_image, new, old), after, state)
-        return after, info.metrics, table
+        return choose(table[:, 0].any(), after, state), info.metrics, table
 
     return jax.pmap(device_step, _AXIS, in_axes=(None, None, 0), out_axes=None, devices=devices)
 
@@ -77,7 +76,7 @@ class Engine:
         devices = self.team.local_devices
         # A state may be empty, and across hosts pmap fails on a function that returns no array.
         build = jax.pmap(
-            lambda frozen, zero: (_strongly_typed(init(frozen)), zero),
+            lambda frozen, zero: (strongly_typed(init(frozen)), zero),
             _AXIS,
             in_axes=(None, 0),
             out_axes=None,
@@ -109,11 +108,6 @@ class Engine:
         padded[: len(values)] = values
         spread = padded.reshape(devices, rows, *values.shape[1:])
         return jax.device_put(spread, NamedSharding(self._mesh, PartitionSpec(_AXIS)))
-
-
-def _strongly_typed(state: Any) -> Any:
-    """A Python number in a state would change its type in the first step, and compile again."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
 
 
 def _finish(batch: HostBatch, state: Any, results: Any) -> Step:

@@ -11,12 +11,14 @@ from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError, unknown_name
 from attent_jax.core.paths import as_path
 from attent_jax.core.settings import (
+    RECIPES,
     ComputeSettings,
     DataSettings,
     ExecutionSettings,
     HostSettings,
     MethodSettings,
     ModelSettings,
+    group_at,
     required,
     setting,
 )
@@ -39,6 +41,7 @@ from attent_jax.experiments.inputs import (
     require_attention,
     require_class_token,
     require_head,
+    require_stages,
 )
 from attent_jax.experiments.planning import plan_run
 from attent_jax.methods.choice import choose_method
@@ -46,12 +49,14 @@ from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.config import ViTConfig
 from attent_jax.models.parameters import layer_norms
 from attent_jax.stats import statistics as stored
+from attent_jax.stats.early import EARLY, has_stages
 from attent_jax.stats.fisher import FISHER, FISHER_IMAGES
 from attent_jax.stats.measure import STATISTICS, Labels, add_batch, measuring_step
 from attent_jax.stats.merging import Entry
 
 log = logging.getLogger(__name__)
 
+_ALL = (*STATISTICS, *EARLY, FISHER)
 STATS = Layout(stored.MANIFEST, stored.FORMAT_VERSION, others=(stored.ARRAYS,))
 
 
@@ -62,7 +67,9 @@ class Collect:
     data: str = required("clean images like the training set's; only CFA needs labels", "DIR")
     out: str = required("a folder for the statistics: a new one, or one to go on in", "STATS")
     for_: str | None = setting(
-        None, "only what these need, such as attent,cfa; or `all`, with EATA's", "METHODS"
+        None,
+        "only what these need, as in attent,cfa or fast or drift; `all` adds EATA's",
+        "METHODS",
     )
     note: str = setting("", "a remark to store with them", "TEXT")
     model: ModelSettings = ModelSettings()
@@ -139,15 +146,23 @@ def collecting(settings: Collect, checkpoint: Checkpoint, opened: OpenedData, te
     return Task("collect", job, engine, lambda frozen: 0.0, frozen, segments, skip, account, write)
 
 
+def _settings_named(name: str) -> MethodSettings:
+    """Of a method, a recipe, or the drift score."""
+    word = name.strip().lower()
+    if word == "drift":
+        return MethodSettings("source", drift="record")
+    return group_at(RECIPES[word], MethodSettings) if word in RECIPES else MethodSettings(name)
+
+
 def _needed_by(methods: str) -> set[str]:
     if methods.strip().lower() == "all":
-        return {*STATISTICS, FISHER}
-    choices = [choose_method(MethodSettings(method)) for method in methods.split(",")]
+        return set(_ALL)
+    choices = [choose_method(_settings_named(name)) for name in methods.split(",")]
     needs = {name for choice in choices for name in choice.needs}
     if not needs:
         raise InputError(f"--for {methods} needs no statistics: run `attent adapt` without them")
-    if unknown := needs - {*STATISTICS, FISHER}:
-        raise unknown_name("statistic", min(unknown), [*STATISTICS, FISHER])
+    if unknown := needs - set(_ALL):
+        raise unknown_name("statistic", min(unknown), _ALL)
     return needs
 
 
@@ -158,13 +173,17 @@ def measurable(
 
     What cannot be measured is an error if it was asked for, and is otherwise left out.
     """
-    names, of_classes = asked or set(STATISTICS), {"prediction_entropy", "class_means", FISHER}
+    names, of_classes = asked or set(_ALL) - {FISHER}, {"prediction_entropy", "class_means", FISHER}
     if asked and asked & of_classes:
         require_head(checkpoint, model)
     if asked and "attention_entropy" in asked:
         require_attention(checkpoint, model, "Attent")
     if asked and "class_tokens" in asked:
         require_class_token(checkpoint, model)
+    if asked and asked & set(EARLY):
+        require_stages(checkpoint, model, "recolouring, like the drift score,")
+    if not has_stages(checkpoint.config):
+        names = names - set(EARLY)
     if not isinstance(checkpoint.config, ViTConfig):
         names = names - {"attention_entropy"}
     if not classifies_its_class_token(checkpoint):

@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path, PurePath, PurePosixPath
 
-from attent_jax import __version__
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path, resolved
 from attent_jax.core.progress import progress
@@ -20,6 +19,7 @@ from attent_jax.core.settings import (
     setting,
 )
 from attent_jax.core.storage import check_folder, staged, write_json
+from attent_jax.core.version import __version__
 from attent_jax.data.batches import Segment, Unreadable, attempt, map_ahead, report_unreadable
 from attent_jax.data.corrupted_trees import REGENERATED_MARK
 from attent_jax.data.corruptions.catalogue import (

@@ -34,7 +34,7 @@ from attent_jax.experiments.source_statistics import needed_arrays, shipped_stat
 from attent_jax.methods.choice import choose_method
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import load_checkpoint
-from attent_jax.models.sown import apply_sowing
+from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 
 # Those of scikit-image's bundled photos that are CC0 or in the public domain.
@@ -124,7 +124,7 @@ def _adapt(checkpoint: Checkpoint, stream: Segment) -> Weights:
             images += len(last.ids)
             advance(len(last.batch.whole))
     report_unreadable(list(unreadable.values()), images)
-    return jax.device_get(method.adapted_weights(last.state))
+    return jax.device_get(method.adapted_weights(frozen, last.state))
 
 
 def _look(checkpoint: Checkpoint, adapted: Weights, segment: Segment) -> list[Panel]:
@@ -148,7 +148,7 @@ def _predict_and_attend(
     module: ViT, weights: Weights, image: Images
 ) -> tuple[Float[Array, "classes"], Float[Array, "tokens"]]:
     """Also gives the class token's attention, averaged over layers and heads."""
-    outputs, attention = apply_sowing(module, weights, image)
+    outputs, attention = SownModel(module).with_attention(weights, image)
     return jax.nn.softmax(outputs.logits[0]), attention[0, :, :, 0].mean(axis=(0, 1))
 
 

@@ -45,7 +45,7 @@ from attent_jax.experiments.run_folder import STEPS, write_csv
 from attent_jax.methods.training import training
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.config import ViTConfig
-from attent_jax.models.fast_vit import fast_model
+from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.huggingface_writer import FILES, writable, write_huggingface
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.slicing import Slicing, choose_micro_batch
@@ -180,7 +180,7 @@ def _as_task(
     hardware = hardware_of(team, recipe.batch_size)
     micro_batch = choose_micro_batch(config, *hardware, settings.execution.memory)
     schedule = optax.warmup_cosine_decay_schedule(0, recipe.lr, recipe.warmup_steps, recipe.steps)
-    model = fast_model(config, Slicing(micro_batch), recipe.precision)
+    model = FastViT(config, Slicing(micro_batch), recipe.precision)
     method = training(model, micro_batch, schedule, recipe.momentum, recipe.clip_norm)
     job = Job(settings=_job_settings(settings), fingerprints=fingerprints_of(start, opened))
     preprocessing = check_preprocessing(stream)
@@ -196,7 +196,7 @@ def _as_task(
     def write(folder: Path, outcome: Outcome) -> None:
         is_straight = preprocessing == STRAIGHT_RESIZE.describe(config.image_size)
         resize = STRAIGHT_RESIZE if is_straight else stream.pipeline.resize or STRAIGHT_RESIZE
-        weights = method.adapted_weights(outcome.progress.state)
+        weights = method.adapted_weights(frozen, outcome.progress.state)
         write_huggingface(replace(start, weights=weights, resize=resize), folder)
         write_csv(folder / STEPS, _COLUMNS, outcome.rows("steps"))
         record = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from attent_jax.core.errors import InputError, reading
 from attent_jax.core.paths import as_path
-from attent_jax.core.resize import PAPER_RESIZE, Resize
+from attent_jax.core.resize import Resize
 from attent_jax.core.settings import DataSettings, ModelSettings
 from attent_jax.core.storage import digest, fingerprint
 from attent_jax.data.batches import Segment, stream_order
@@ -22,11 +22,14 @@ from attent_jax.data.corruptions.filters import Bytes
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.decode import UnreadableImageError, decode
 from attent_jax.data.listing import list_images
-from attent_jax.data.pipeline import Pipeline
+from attent_jax.data.pipeline import Pipeline, resize_for
 from attent_jax.data.sources import open_data
+from attent_jax.methods.choice import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.config import ViTConfig
 from attent_jax.models.load import load_checkpoint
+from attent_jax.models.parameters import PARAMETER_SETS
+from attent_jax.stats.early import has_stages
 from attent_jax.stats.statistics import Identity
 
 log = logging.getLogger(__name__)
@@ -69,12 +72,34 @@ def require_class_token(checkpoint: Checkpoint, model: str) -> None:
         raise InputError(f"foa reads a class token, and --model {model} has none: give such a ViT")
 
 
+def require_stages(checkpoint: Checkpoint, model: str, part: str) -> None:
+    if not has_stages(checkpoint.config):
+        raise InputError(
+            f"{part} works between a ViT's blocks, and --model {model} is a ResNet or has only "
+            "one: give a ViT"
+        )
+
+
+def check_method_suits(choice: MethodChoice, checkpoint: Checkpoint, model: str) -> None:
+    require_head(checkpoint, model)
+    for part in choice.staged_parts:
+        require_stages(checkpoint, model, part)
+    if choice.reads_entropy:
+        require_attention(checkpoint, model, choice.settings.method)
+    if "class_tokens" in choice.needs:
+        require_class_token(checkpoint, model)
+    if choice.settings.params:
+        PARAMETER_SETS[choice.settings.params](checkpoint.weights)
+
+
+def model_fingerprints(checkpoint: Checkpoint) -> dict[str, Any]:
+    described = [asdict(checkpoint.config), checkpoint.class_names, asdict(checkpoint.resize)]
+    return {"weights": checkpoint.fingerprint, "model_configuration": digest(described)}
+
+
 def fingerprints_of(checkpoint: Checkpoint, opened: "OpenedData") -> dict[str, Any]:
     """What a job has in place of its paths."""
-    described = [asdict(checkpoint.config), checkpoint.class_names, asdict(checkpoint.resize)]
-    return {
-        "weights": checkpoint.fingerprint,
-        "model_configuration": digest(described),
+    return model_fingerprints(checkpoint) | {
         "data": [dataset.fingerprint for dataset in opened.datasets],
         "frost": fingerprint({str(n): x for n, x in enumerate(opened.frost)})
         if opened.frost
@@ -115,14 +140,13 @@ class OpenedData:
     def segments(self, size: int, checkpoint_resize: Resize) -> list[Segment]:
         """The paper's protocol: each data set in the same order, from a fresh start."""
         settings = self.settings
-        resize = {"paper": PAPER_RESIZE, "checkpoint": checkpoint_resize, "none": None}
         segments = []
         is_clean = self.datasets[0].corruption is None
         applied: Sequence[Corruption | None] = self.corruptions if is_clean else ()
         for dataset, corruption in product(self.datasets, applied or [None]):
             pipeline = Pipeline(
                 size,
-                resize[settings.preprocess] if is_clean else None,
+                resize_for(settings.preprocess, checkpoint_resize) if is_clean else None,
                 apply_exif=settings.exif == "apply"
                 or (settings.exif == "auto" and not dataset.benchmark),
                 corruption=corruption,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from attent_jax.methods.catalogue import LEARNERS, LOSSES, STANDALONE
+from attent_jax.methods.catalogue import LEARNERS, LOSSES, RECOLOUR, STANDALONE
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ def methods(settings: Methods) -> None:
     for title, table in (
         ("Losses, which add, as in attent+tent:", LOSSES),
         ("Methods that losses can be added to, as in attent+sar:", LEARNERS),
+        ("Alone or before any other, as in recolour+attent:", {"recolour": RECOLOUR}),
         ("Others:", STANDALONE),
     ):
         print(title)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from attent_jax import __version__
 from attent_jax.core.contracts import Model
-from attent_jax.core.settings import ComputeSettings, Memory, Precision
+from attent_jax.core.settings import ComputeSettings, Memory, MethodSettings, Precision
+from attent_jax.core.version import __version__
 from attent_jax.data.batches import Segment
 from attent_jax.engine.devices import matmul_precision, memory_bytes
 from attent_jax.engine.tasks import Outcome
 from attent_jax.engine.team import Team
+from attent_jax.methods.choice import images_a_step
 from attent_jax.models.build import Hardware, build_model
 from attent_jax.models.checkpoint import Config
 from attent_jax.models.slicing import Slicing
@@ -38,11 +39,12 @@ def plan_run(
     team: Team,
     compute: ComputeSettings,
     memory: Memory = "auto",
-    all_weights: bool = False,
+    method: MethodSettings | None = None,
 ) -> Plan:
     # A stream that is shorter than one batch need not pay for the padding.
     batch_size = min(compute.batch_size, max(len(segment.order) for segment in segments))
-    hardware = hardware_of(team, batch_size)
+    hardware = hardware_of(team, images_a_step(method, batch_size) if method else batch_size)
+    all_weights = method is not None and method.params == "all"
     model, slicing = build_model(config, hardware, memory, compute.precision, all_weights)
     return Plan(batch_size, slicing, model)
 

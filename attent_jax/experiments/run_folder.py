@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from flax.traverse_util import unflatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from attent_jax.core.contracts import Weights
-from attent_jax.core.storage import read_versioned_json, save_arrays
+from attent_jax.core.errors import reading
+from attent_jax.core.storage import load_arrays, read_versioned_json, save_arrays
 from attent_jax.engine.workspace import Layout
 
 RESULT = "result.json"
 PREDICTIONS, STEPS, ENTROPY_SHIFT = "predictions.csv", "steps.csv", "entropy_shift.csv"
-_PARAMS = "params"
-RUN = Layout(RESULT, format_version=1, others=(PREDICTIONS, STEPS, ENTROPY_SHIFT, _PARAMS))
+DRIFT_PLOT, _PARAMS = "drift.png", "params"
+RUN = Layout(RESULT, 1, others=(PREDICTIONS, STEPS, ENTROPY_SHIFT, DRIFT_PLOT, _PARAMS))
 
 
 class Prediction(NamedTuple):
@@ -75,6 +76,13 @@ def write_steps(folder: Path, steps: Iterator[Mapping[str, object]]) -> None:
 def save_params(folder: Path, params: Weights) -> None:
     if params:
         save_arrays(folder / _PARAMS, unflatten_dict(jax.device_get(params), sep="/"))
+
+
+def load_params(folder: Path) -> Weights:
+    if not (folder / _PARAMS).exists():
+        return {}
+    with reading(folder / _PARAMS, "copy the run again"):
+        return flatten_dict(load_arrays(folder / _PARAMS), sep="/")
 
 
 def outcome(part: Mapping[str, Any]) -> str:

@@ -30,23 +30,22 @@ from attent_jax.engine.loop import Engine
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.engine.team import Team
 from attent_jax.experiments import run_folder as files
+from attent_jax.experiments.drift_figure import save_drift_figure
 from attent_jax.experiments.inputs import (
     OpenedData,
+    check_method_suits,
     check_preprocessing,
     fingerprints_of,
     require_attention,
-    require_class_token,
-    require_head,
 )
 from attent_jax.experiments.planning import describe_execution, plan_run
 from attent_jax.experiments.scoring import Scorer, entropy_shifts, scores
 from attent_jax.experiments.source_statistics import needed_arrays, warn_of_weak_statistics
 from attent_jax.methods.catalogue import Conditions
-from attent_jax.methods.choice import MethodChoice, choose_method
+from attent_jax.methods.choice import MethodChoice, choose_method, images_a_step
 from attent_jax.methods.reconstruction import with_reconstruction
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
-from attent_jax.models.parameters import PARAMETER_SETS
 from attent_jax.stats.statistics import Statistics
 
 log = logging.getLogger(__name__)
@@ -142,19 +141,14 @@ def job_of(settings: Adapt, inputs: Inputs) -> Job:
 
 
 def check_model(settings: Adapt, choice: MethodChoice, checkpoint: Checkpoint) -> None:
-    require_head(checkpoint, settings.model.model)
-    if choice.reads_entropy:
-        require_attention(checkpoint, settings.model.model, choice.settings.method)
-    if settings.scoring.reconstruction:
-        require_attention(checkpoint, settings.model.model, "--reconstruction")
+    check_method_suits(choice, checkpoint, settings.model.model)
+    if not settings.scoring.reconstruction:
+        return
+    require_attention(checkpoint, settings.model.model, "--reconstruction")
     if "class_tokens" in choice.needs:
-        require_class_token(checkpoint, settings.model.model)
-        if settings.scoring.reconstruction:
-            raise InputError(
-                "foa's prompts change the attention's shape: leave --reconstruction out"
-            )
-    if choice.settings.params:
-        PARAMETER_SETS[choice.settings.params](checkpoint.weights)
+        raise InputError("foa's prompts change the attention's shape: leave --reconstruction out")
+    if choice.settings.recolour == "tokens":
+        raise InputError("--reconstruction runs the plain model: give --recolour patches")
 
 
 class Stream(NamedTuple):
@@ -174,6 +168,7 @@ def open_stream(settings: Adapt, inputs: Inputs) -> Stream:
 
 
 def _explain_small_batches(method: MethodSettings, batch_size: int) -> None:
+    batch_size = images_a_step(method, batch_size)
     if method.moments and not method.moment_window and batch_size <= method.moments:
         log.warning(
             "Attent matches %d moments of a batch, which mean nothing for %d image(s): give "
@@ -202,12 +197,12 @@ def as_task(
     checkpoint = with_classes(inputs.checkpoint, subset) if subset else inputs.checkpoint
 
     config, compute, memory = checkpoint.config, settings.compute, settings.execution.memory
-    plan = plan_run(config, segments, team, compute, memory, choice.settings.params == "all")
+    plan = plan_run(config, segments, team, compute, memory, choice.settings)
     method = choice.build(plan.model)
     if reconstructs := settings.scoring.reconstruction:
         vit = require_attention(checkpoint, settings.model.model, "--reconstruction")
         method = with_reconstruction(method, vit)
-    key = (choice.program, reconstructs, config, plan.batch_size, plan.slicing, compute.precision)
+    key = (choice.program, reconstructs, config, plan.batch_size, plan.slicing, compute)
     if key not in engines:
         engines[key] = Engine(method.step, team, plan.batch_size)
     job = job_of(settings, inputs)
@@ -221,8 +216,10 @@ def as_task(
         if "first_shift" in totals:
             shifts = entropy_shifts(totals)
             files.write_csv(folder / files.ENTROPY_SHIFT, files.EntropyShift._fields, shifts)
+        if choice.settings.drift != "off":
+            save_drift_figure(outcome.rows("steps"), folder / files.DRIFT_PLOT)
         if keep_params:
-            files.save_params(folder, method.adapted_weights(outcome.progress.state))
+            files.save_params(folder, method.adapted_weights(frozen, outcome.progress.state))
         slicing = {"slice_images": plan.slicing.images, "recomputes": plan.slicing.recompute}
         result = {
             "format_version": files.RUN.format_version,
@@ -230,6 +227,7 @@ def as_task(
             "segments": [
                 _describe(part) | scores(totals, n) for n, part in enumerate(scorer.parts)
             ],
+            "class_subset": subset,
             "preprocessing": preprocessing,
             "statistics": statistics and {"images": statistics.images, "note": statistics.note},
             **job,

@@ -1,5 +1,6 @@
 """Scoring a run on the host, the only place where labels are read."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -14,7 +15,10 @@ from attent_jax.data.streams import first_ids
 from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.loop import Step
 from attent_jax.experiments.run_folder import EntropyShift, Prediction
+from attent_jax.methods.collapse import COLLAPSE_WARNING
 from attent_jax.models.checkpoint import Checkpoint
+
+log = logging.getLogger(__name__)
 
 
 class Scorer:
@@ -47,12 +51,16 @@ class Scorer:
         }
 
         of_batch: dict[str, Any] = {"skipped": metrics.get("skipped", 0)}
+        of_batch["collapses"] = metrics.get("collapsed", 0)
+        if of_batch["collapses"]:
+            log.warning(COLLAPSE_WARNING)
         if "reconstruction" in metrics:
             of_batch["reconstruction"] = len(rows) * metrics["reconstruction"]
-        if (shift := metrics.get("entropy_shift")) is not None:
-            before = totals["seen"][first] if totals else 0
-            late = len(rows) * (2 * (before + len(rows)) > len(segment.order))
-            of_batch |= {"seen": len(rows), "first_shift": shift * (not before)}
+        if np.isfinite(shift := metrics.get("entropy_shift", np.nan)).all():
+            before = totals["images"][first : first + max(len(segment.parts), 1)] if totals else 0
+            late = len(rows) * (2 * (np.sum(before) + len(rows)) > len(segment.order))
+            is_first = "seen" not in totals or not totals["seen"][first]
+            of_batch |= {"seen": len(rows), "first_shift": shift * is_first}
             of_batch |= {"late": late, "late_shift": shift * late}
         for name, value in of_batch.items():
             sums[name] = np.zeros((len(self.parts), *np.shape(value)))
@@ -60,8 +68,10 @@ class Scorer:
 
         error = _share(100 * sum(flags["wrong"]), sum(flags["labelled"]))
         row = {name: value.item() for name, value in metrics.items() if not value.ndim}
+        if not metrics.get("skipped"):  # then NaN stands for a step that was not taken
+            row = {name: None if math.isnan(value) else value for name, value in row.items()}
         row |= {"step": number, "segment": first, "images": len(rows), "error": error}
-        after = {name: totals.get(name, 0) + added for name, added in sums.items()}
+        after = totals | {name: totals.get(name, 0) + added for name, added in sums.items()}
         return after, {"predictions": rows, "steps": [row]}
 
     def _predictions(self, step: Step) -> list[Prediction]:
@@ -89,6 +99,7 @@ def scores(totals: Totals, segments: int | slice = slice(None)) -> dict[str, Any
         "reconstruction": _share(sums.get("reconstruction", math.nan), sums["images"]),
         "skipped_steps": int(sums["skipped"]),
         "unanswered": int(sums["unanswered"]),
+        "collapses": int(sums["collapses"]),
     }
 
 

@@ -12,6 +12,7 @@ from attent_jax.core.settings import DEFAULT_MODEL
 from attent_jax.experiments.inputs import identity_of
 from attent_jax.methods.choice import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.statistics import SHIPPED, Statistics, load_statistics
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,13 @@ def shipped_statistics(checkpoint: Checkpoint) -> Statistics:
     return _load_shipped()
 
 
+def check_identity(statistics: Statistics, which: str, checkpoint: Checkpoint) -> None:
+    if mismatch := statistics.identity.mismatch(identity_of(checkpoint)):
+        raise InputError(
+            f"{which} were measured with {mismatch}: run `attent collect` with this model"
+        )
+
+
 def choose_statistics(
     given: Statistics | None, path: str | None, checkpoint: Checkpoint, choice: MethodChoice
 ) -> Statistics | None:
@@ -46,12 +54,9 @@ def choose_statistics(
         return None
     statistics = given or shipped_statistics(checkpoint)
     which = "the shipped statistics" if given is None else f"--stats {path}"
-    if mismatch := statistics.identity.mismatch(identity_of(checkpoint)):
-        raise InputError(
-            f"{which} were measured with {mismatch}: run `attent collect` with this model"
-        )
+    check_identity(statistics, which, checkpoint)
     if missing := sorted(choice.needs - set(statistics.entries)):
-        method = choice.settings.method
+        method = choice.settings.method + ",drift" * (SIGNATURE in choice.needs)
         data = " on labelled images" if "class_means" in missing else ""
         raise InputError(
             f"{which} have no {' or '.join(missing)}, which {method} needs: run "
@@ -93,12 +98,13 @@ def warn_of_weak_statistics(
         typical = np.median(statistics.entries["class_means"].values[:, 0])
         if typical < _ENOUGH_IMAGES:
             log.warning("the class means come from about %g image(s) a class, %s", typical, more)
-    if "feature_covariance" in needs:
-        images, values = statistics.entries["feature_covariance"]
+    for name in sorted(needs & {"feature_covariance", SIGNATURE}):
+        images, values = statistics.entries[name]
         if images < _ENOUGH_IMAGES * values.shape[1]:
             log.warning(
-                "the covariance of %d features comes from %d images, %s",
+                "the covariance of %d %s comes from %d images, %s",
                 values.shape[1],
+                "numbers for the drift score" if name == SIGNATURE else "features",
                 images,
                 more,
             )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, NamedTuple
 
-from attent_jax.core.contracts import Loss
+from attent_jax.core.contracts import Loss, Method
 from attent_jax.losses.attent import attent
 from attent_jax.losses.attention_entropy import attention_entropy
 from attent_jax.losses.cfa import cfa
@@ -19,11 +19,14 @@ from attent_jax.methods.deyo import deyo
 from attent_jax.methods.eata import eata
 from attent_jax.methods.foa import foa
 from attent_jax.methods.neo import neo
+from attent_jax.methods.recolour import recolouring_patches, recolouring_tokens
 from attent_jax.methods.roid import roid
 from attent_jax.methods.sar import sar
 from attent_jax.methods.source import source
 from attent_jax.methods.t3a import t3a
+from attent_jax.models.fast_vit import FastViT
 
+_ANY_DESCENT = {"momentum": 0.9, "optimizer": "sgd", "learn_from": "any", "on_collapse": "warn"}
 _PAPER = "Kojima, Iwasawa and Matsuo 2022"
 
 
@@ -51,7 +54,7 @@ def _attent(moments: int, attent_weight: float, moment_window: int) -> Loss:
 def _later(params: str, at_batch_one: float = 1) -> Callable[[Conditions], dict[str, Any]]:
     def settings(run: Conditions) -> dict[str, Any]:
         lr = 0.001 * run.batch_size / 64 * (at_batch_one if run.batch_size == 1 else 1)
-        return {"params": params, "lr": lr, "momentum": 0.9, "clip_norm": 0.0, "seed": run.seed}
+        return _ANY_DESCENT | {"params": params, "lr": lr, "clip_norm": 0.0, "seed": run.seed}
 
     return settings
 
@@ -89,7 +92,7 @@ PAPERS_DESCENT = Listed(
     "",
     _PAPER,
     Descent.method,
-    lambda _: {"params": "ln", "lr": 0.001, "momentum": 0.9, "clip_norm": 1.0},
+    lambda _: _ANY_DESCENT | {"params": "ln", "lr": 0.001, "clip_norm": 1.0},
 )
 LEARNERS = {
     "eta": Listed(
@@ -124,6 +127,20 @@ LEARNERS = {
         lambda run: _later("ln")(run) | {"lr": 0.00025, "nesterov": True},
     ),
 }
+
+
+def _recolour(method: Method, model: FastViT, recolour: str) -> Method:
+    behind = recolouring_tokens(method, model) if recolour == "tokens" else method
+    return recolouring_patches(behind, model)
+
+
+# It builds a `Method` from any other, and a ViT.
+RECOLOUR = Listed(
+    "give the patches and tokens the source's mean and covariance",
+    "after Sun, Feng and Saenko 2016",
+    _recolour,
+    lambda _: {"recolour": "tokens"},
+)
 
 # Each builds a `Method` from a model, and descends no loss.
 STANDALONE = {

@@ -1,6 +1,6 @@
 """From `--method` and its flags to one method."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -11,13 +11,19 @@ from attent_jax.methods.catalogue import (
     LEARNERS,
     LOSSES,
     PAPERS_DESCENT,
+    RECOLOUR,
     STANDALONE,
     Conditions,
     Listed,
 )
 from attent_jax.methods.descent import Descent
+from attent_jax.methods.drift import recording_drift
 from attent_jax.methods.outside import load_outside
+from attent_jax.methods.pacing import for_a_while, gathering
+from attent_jax.methods.steering import steered
+from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.parameters import PARAMETER_SETS
+from attent_jax.stats.early import PATCHES, SIGNATURE, TOKENS, has_stages
 
 _THE_PAPERS = Conditions()
 
@@ -30,12 +36,15 @@ class MethodChoice(NamedTuple):
     build: Callable[[Model], Method]
     reads_entropy: bool = False
     outside_code: tuple[str, ...] = ()  # digests of the user's own modules
+    staged_parts: tuple[str, ...] = ()  # those that work between a ViT's blocks
 
     @property
     def program(self) -> Hashable:
         """Equal for choices whose steps differ only in numbers that the state holds."""
         settings = self.settings
-        return settings.method, settings.params, bool(settings.moment_window), self.needs
+        words = [value for value in asdict(settings).values() if isinstance(value, str)]
+        switches = (bool(settings.moment_window), bool(settings.learn_for), settings.gather)
+        return *words, *switches, self.needs
 
 
 class _Parts(NamedTuple):
@@ -65,9 +74,9 @@ def _look_up(method: str) -> tuple[list[str], _Parts]:
             parts.learners[name] = LEARNERS[name]
         elif name in STANDALONE:
             parts.standalone[name] = STANDALONE[name]
-        else:
-            raise unknown_name("method", name, [*STANDALONE, *LOSSES, *LEARNERS])
-    if parts.standalone and len(names) > 1:
+        elif name != "recolour":
+            raise unknown_name("method", name, [*STANDALONE, *LOSSES, *LEARNERS, "recolour"])
+    if parts.standalone and len(set(names) - {"recolour"}) > 1:
         raise InputError(f"method {method!r}: {min(parts.standalone)} is no loss, so give it alone")
     if len(parts.learners) > 1:
         raise InputError(
@@ -77,22 +86,68 @@ def _look_up(method: str) -> tuple[list[str], _Parts]:
 
 
 def choose_method(settings: MethodSettings, conditions: Conditions = _THE_PAPERS) -> MethodChoice:
-    (names, parts), given, used = _look_up(settings.method), asdict(settings), {}
+    (names, parts), given = _look_up(settings.method), asdict(settings)
+    used = {key: given[key] for key in ("drift", "learn_for", "gather", "recipe")}
+    step_images = images_a_step(settings, conditions.batch_size)
 
     def fill(listed: Listed) -> dict[str, Any]:
-        values = listed.settings(conditions)
+        values = listed.settings(conditions._replace(batch_size=step_images))
         values |= {key: given[key] for key in values if given.get(key) is not None}
         used.update({key: value for key, value in values.items() if key in given})
         return values
 
-    def choice(needs: Any, build: Callable[[Model], Method], entropy: bool) -> MethodChoice:
-        filled = MethodSettings("+".join(names), **used)
-        return MethodChoice(filled, frozenset(needs), build, entropy, tuple(parts.code))
+    needs, build_core, reads_entropy = _core(parts, fill)
+    recolour = fill(RECOLOUR)["recolour"] if "recolour" in names else None
+    staged = {
+        "recolour": {None: set(), "patches": {PATCHES}, "tokens": {PATCHES, TOKENS}}[recolour],
+        "--drift": {SIGNATURE} if settings.drift != "off" else set(),
+    }
+    gathers = step_images > conditions.batch_size
+    staged_parts = [part for part, own in staged.items() if own] + ["--gather"] * gathers
 
-    if parts.standalone:
-        [alone] = parts.standalone.values()
+    def build(model: Model) -> Method:
+        method = build_core(model)
+        if recolour:
+            method = RECOLOUR.build(method, staged_vit(model, "recolour"), recolour)
+        if settings.learn_for:
+            method = for_a_while(method, settings.learn_for)
+        if settings.drift != "off":
+            use_drift = steered if settings.drift == "steer" else recording_drift
+            method = use_drift(method, staged_vit(model, "--drift"))
+        if gathers:
+            side = staged_vit(model, "--gather").config.image_size
+            method = gathering(method, step_images, conditions.batch_size, side)
+        return method
+
+    filled = MethodSettings("+".join(names), **used)
+    all_needs = frozenset(needs).union(*staged.values())
+    return MethodChoice(
+        filled, all_needs, build, reads_entropy, tuple(parts.code), tuple(staged_parts)
+    )
+
+
+def images_a_step(settings: MethodSettings, batch_size: int) -> int:
+    """That are learnt from together: whole batches, until `--gather` is reached."""
+    return batch_size * max(-(-settings.gather // batch_size), 1)
+
+
+def staged_vit(model: Model, part: str) -> FastViT:
+    if not (isinstance(model, FastViT) and has_stages(model.config)):
+        raise InputError(
+            f"{part} works between the blocks of a ViT that attent-jax has loaded, and needs two "
+            f"or more: give such a model, or leave {part} out"
+        )
+    return model
+
+
+def _core(
+    parts: _Parts, fill: Callable[[Listed], dict[str, Any]]
+) -> tuple[Collection[str], Callable[[Model], Method], bool]:
+    """What the method needs, how it is built, and whether it reads attention entropies."""
+    if not (parts.losses or parts.learners):
+        alone = next(iter(parts.standalone.values()), STANDALONE["source"])
         arguments = fill(alone)
-        return choice(alone.needs, lambda model: _checked(alone.build(model, **arguments)), False)
+        return alone.needs, lambda model: _checked(alone.build(model, **arguments)), False
 
     losses: list[Loss] = [listed.build(**fill(listed)) for listed in parts.losses.values()]
     learner = next(iter(parts.learners.values()), PAPERS_DESCENT)
@@ -100,7 +155,7 @@ def choose_method(settings: MethodSettings, conditions: Conditions = _THE_PAPERS
     if "fisher" in learner.needs and optimizer["params"] != "ln":
         raise InputError("eata's Fisher term is of the LayerNorms: give --params ln, or use eta")
     select = PARAMETER_SETS[optimizer.pop("params")]
-    return choice(
+    return (
         set(learner.needs).union(*(loss.needs for loss in losses)),
         lambda model: learner.build(Descent(model, losses, select, **optimizer)),
         any(loss.reads_entropy for loss in losses),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from attent_jax.core.contracts import (
     Batch,
@@ -25,6 +25,12 @@ from attent_jax.core.contracts import (
     Weights,
 )
 from attent_jax.core.rows import Rows
+from attent_jax.core.settings import LearnFrom, OnCollapse, Optimizer
+from attent_jax.core.trees import choose
+from attent_jax.methods.collapse import Watch, start_watch, watched
+from attent_jax.methods.variety import is_varied
+
+_SLOWER_AFTER_A_COLLAPSE = 10  # or the same rate would bring the same collapse
 
 Scalar = Float[Array, ""]
 # A method's own loss, of the adapted parameters and their outputs, and whatever else it found out.
@@ -42,11 +48,15 @@ class DescentState(NamedTuple):
     seed: UInt32[Array, ""]
     steps: Int[Array, ""]
     own: Any  # what the method itself remembers
+    watch: Watch | None
 
     def keys(self, ids: Int[Array, "batch"]) -> PRNGKeyArray:
         """One for each image, whichever device it is on."""
         key = jax.random.fold_in(jax.random.key(self.seed), self.steps)
         return jax.vmap(jax.random.fold_in, (None, 0))(key, ids)
+
+
+Step = Callable[[Frozen, DescentState, Batch], tuple[DescentState, StepInfo]]
 
 
 class Slope(NamedTuple):
@@ -63,6 +73,10 @@ def clipped_sgd(
     lr: optax.ScalarOrSchedule, momentum: float, clip_norm: float, nesterov: bool = False
 ) -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(clip_norm), optax.sgd(lr, momentum, nesterov))
+
+
+def clipped_adam(lr: float, momentum: float, clip_norm: float) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(clip_norm), optax.adam(lr, momentum))
 
 
 def skipping_bad_steps(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
@@ -91,14 +105,20 @@ class Descent:
         lr: float,
         momentum: float,
         clip_norm: float,
+        optimizer: Optimizer = "sgd",
+        on_collapse: OnCollapse = "ignore",
+        learn_from: LearnFrom = "any",
         nesterov: bool = False,
         seed: int = 0,
     ) -> None:
         self.model, self.select, self._losses, self._seed = model, select, losses, seed
-        sgd = optax.inject_hyperparams(clipped_sgd, static_args="nesterov")
-        self._optimizer = skipping_bad_steps(
-            sgd(float(lr), float(momentum), float(clip_norm or math.inf), nesterov)
-        )
+        self._on_collapse, self._learn_from = on_collapse, learn_from
+        numbers = (float(lr), float(momentum), float(clip_norm or math.inf))
+        if optimizer == "adam":
+            rule = optax.inject_hyperparams(clipped_adam)(*numbers)
+        else:
+            rule = optax.inject_hyperparams(clipped_sgd, static_args="nesterov")(*numbers, nesterov)
+        self._optimizer = skipping_bad_steps(rule)
 
     def slope(
         self, frozen: Frozen, state: DescentState, batch: Batch, own: OwnLoss | None = None
@@ -141,9 +161,41 @@ class Descent:
         )
         return state, StepInfo(slope.outputs.logits, slope.metrics | metrics)
 
+    def at_rest(self, state: DescentState, params: Weights, slower: float = 1) -> DescentState:
+        """At these parameters, with an optimiser that remembers nothing but its settings."""
+        rule = state.optimizer.inner_state
+        rule = rule._replace(
+            hyperparams=rule.hyperparams | {"lr": rule.hyperparams["lr"] / slower},
+            inner_state=optax.tree.zeros_like(rule.inner_state),
+        )
+        return state._replace(params=params, optimizer=state.optimizer._replace(inner_state=rule))
+
+    def _watching(self, step: Step) -> Step:
+        """Adds what is decided by how varied the answers are."""
+
+        def watched_step(frozen: Frozen, before: DescentState, batch: Batch) -> Any:
+            def answer(params: Weights) -> Array:
+                return self.model(frozen.weights | params, batch.images, rows=batch.rows).logits
+
+            state, info = step(frozen, before, batch)
+            if self._learn_from == "varied":
+                varied = is_varied(info.logits, batch.rows)
+                state = choose(varied, state, before)
+                info = info._replace(metrics=info.metrics | {"varied": varied})
+            if before.watch is None:
+                return state, info
+            watch, collapsed = watched(before.watch, before.params, info.logits, batch.rows, answer)
+            state = state._replace(watch=watch)
+            if self._on_collapse == "undo":
+                undone = self.at_rest(state, watch.healthy, _SLOWER_AFTER_A_COLLAPSE)
+                state = choose(collapsed, undone, state)
+            return state, info._replace(metrics=info.metrics | {"collapsed": collapsed})
+
+        return watched_step
+
     def method(
         self,
-        step: Callable[[Frozen, DescentState, Batch], tuple[DescentState, StepInfo]] | None = None,
+        step: Step | None = None,
         own: Callable[[Frozen], Any] = lambda frozen: None,
     ) -> Method:
         """By default a step predicts the batch, and then goes down the losses' gradient."""
@@ -163,6 +215,7 @@ class Descent:
                 jnp.uint32(self._seed),
                 jnp.int32(0),
                 own(frozen),
+                None if self._on_collapse == "ignore" else start_watch(params),
             )
 
         def plain_step(frozen: Frozen, state: DescentState, batch: Batch) -> Any:
@@ -172,11 +225,7 @@ class Descent:
             every_row = Rows(jnp.ones(len(images), bool))
             return self.model(frozen.weights | state.params, images, rows=every_row).logits
 
-        return Method(init, step or plain_step, predict, lambda state: state.params)
-
-
-def choose(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+        return Method(init, self._watching(step or plain_step), predict, lambda _, now: now.params)
 
 
 def entropy_margin(classes: int) -> float:

@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float
 from attent_jax.core.contracts import Batch, Frozen, Method, Outputs, StepInfo, Weights
 from attent_jax.core.quantities import prediction_entropy
 from attent_jax.core.rows import Rows
-from attent_jax.methods.descent import Descent, DescentState, Scalar, choose, entropy_margin
+from attent_jax.core.trees import choose
+from attent_jax.methods.descent import Descent, DescentState, Scalar, entropy_margin
 
 _MOST_SIMILAR = 0.05
 _FISHER_WEIGHT = 2000

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo
+from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo, Weights
 from attent_jax.core.quantities import classify, prediction_entropy
 
 _PROMPTS, _CANDIDATES = 3, 28
@@ -75,7 +75,11 @@ def foa(model: Model, seed: int) -> Method:
         features = model(frozen.weights | {"prompts": state.best}, images).features
         return _shifted_logits(frozen, state, features)
 
-    return Method(init, step, predict, adapted_weights=lambda state: {"prompts": state.best})
+    def adapted_weights(frozen: Frozen, state: FoaState) -> Weights:
+        bias = _shifted_logits(frozen, state, jnp.zeros_like(state.mean))
+        return {"prompts": state.best, "head/bias": bias}
+
+    return Method(init, step, predict, adapted_weights)
 
 
 def _shifted_logits(

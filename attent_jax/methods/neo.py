@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo
+from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo, Weights
 from attent_jax.core.quantities import classify
 
 
@@ -32,4 +32,7 @@ def neo(model: Model, neo_rate: float) -> Method:
     def predict(frozen: Frozen, centre: Centre, images: Images) -> Float[Array, "batch classes"]:
         return classify(frozen.weights, model(frozen.weights, images).features - centre.mean)
 
-    return Method(init, step, predict, adapted_weights=lambda centre: {})
+    def adapted_weights(frozen: Frozen, centre: Centre) -> Weights:
+        return {"head/bias": classify(frozen.weights, -centre.mean)}
+
+    return Method(init, step, predict, adapted_weights)

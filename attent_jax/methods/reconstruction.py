@@ -8,10 +8,8 @@ from jaxtyping import Array, Float, Shaped
 from attent_jax.core.contracts import Batch, Frozen, Method, StepInfo
 from attent_jax.models.config import ViTConfig
 from attent_jax.models.slicing import Slicing, map_slices
-from attent_jax.models.sown import apply_sowing
+from attent_jax.models.sown import Attention, SownModel
 from attent_jax.models.vit import ViT
-
-Attention = Float[Array, "batch layers heads queries keys"]
 
 _IMAGES_A_SLICE = 2  # one image's attention weights are 22 MB in ViT-B/16
 
@@ -26,11 +24,11 @@ def with_reconstruction(method: Method, config: ViTConfig) -> Method:
     """Adds a metric: how far the attention is from the source model's on the clean twins."""
 
     def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
-        adapted = frozen.weights | method.adapted_weights(state)
+        adapted = frozen.weights | method.adapted_weights(frozen, state)
 
         def score(pairs: Shaped[Array, "batch 2 height width 3"]) -> Float[Array, "batch"]:
-            _, corrupted = apply_sowing(ViT(config), adapted, pairs[:, 0])
-            _, clean = apply_sowing(ViT(config), frozen.weights, pairs[:, 1])
+            _, corrupted = SownModel(ViT(config)).with_attention(adapted, pairs[:, 0])
+            _, clean = SownModel(ViT(config)).with_attention(frozen.weights, pairs[:, 1])
             return _cross_entropy(clean, corrupted) + _cross_entropy(corrupted, clean)
 
         assert batch.companions is not None

@@ -8,8 +8,9 @@ from jaxtyping import Array, Float
 from attent_jax.core.contracts import Batch, Frozen, Method, Outputs, StepInfo, Weights
 from attent_jax.core.quantities import prediction_entropy
 from attent_jax.core.rows import Rows
+from attent_jax.core.trees import choose
 from attent_jax.methods.augmentations import augmented_view
-from attent_jax.methods.descent import Descent, DescentState, Scalar, choose
+from attent_jax.methods.descent import Descent, DescentState, Scalar
 
 Logits = Float[Array, "batch classes"]
 PerImage = Float[Array, "batch"]

@@ -8,7 +8,8 @@ import optax
 from attent_jax.core.contracts import Batch, Frozen, Method, Outputs, StepInfo, Weights
 from attent_jax.core.quantities import prediction_entropy
 from attent_jax.core.rows import Rows
-from attent_jax.methods.descent import Descent, DescentState, Scalar, choose, entropy_margin
+from attent_jax.core.trees import choose
+from attent_jax.methods.descent import Descent, DescentState, Scalar, entropy_margin
 
 _RADIUS = 0.05  # ρ
 _COLLAPSED = 0.2
@@ -37,8 +38,7 @@ def sar(descent: Descent) -> Method:
         slope = here._replace(gradient=there.gradient)
         state, info = descent.step_down(state._replace(own=average), slope, kept)
 
-        at_rest = optax.tree.set(state.optimizer, trace=optax.tree.zeros_like(state.params))
-        fresh = state._replace(params=descent.select(frozen.weights), optimizer=at_rest)
+        fresh = descent.at_rest(state, descent.select(frozen.weights))
         collapsed = average < _COLLAPSED
         return choose(collapsed, fresh, state), info._replace(
             metrics=info.metrics | {"reset": collapsed}

@@ -12,4 +12,4 @@ def source(model: Model) -> Method:
     def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
         return state, StepInfo(predict(frozen, state, batch.images), metrics={})
 
-    return Method(lambda frozen: None, step, predict, adapted_weights=lambda state: {})
+    return Method(lambda frozen: None, step, predict)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo
+from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo, Weights
 from attent_jax.core.quantities import classify, prediction_entropy
 
 
@@ -41,8 +41,12 @@ def _admit(
     return jax.lax.scan(admit_one, supports, (logits.argmax(-1), _unit(features), entropies))[0]
 
 
+def _prototypes(supports: Supports) -> Float[Array, "width classes"]:
+    return _unit(supports.directions.sum(axis=1)).T
+
+
 def _classify(supports: Supports, features: Float[Array, "batch width"]) -> Array:
-    return jnp.dot(features, _unit(supports.directions.sum(axis=1)).T, precision="highest")
+    return jnp.dot(features, _prototypes(supports), precision="highest")
 
 
 def t3a(model: Model, slots: int = 100) -> Method:
@@ -67,4 +71,8 @@ def t3a(model: Model, slots: int = 100) -> Method:
     ) -> Float[Array, "batch classes"]:
         return _classify(supports, model(frozen.weights, images).features)
 
-    return Method(init, step, predict, adapted_weights=lambda supports: {})
+    def adapted_weights(frozen: Frozen, supports: Supports) -> Weights:
+        kernel = _prototypes(supports)
+        return {"head/kernel": kernel, "head/bias": jnp.zeros(kernel.shape[1])}
+
+    return Method(init, step, predict, adapted_weights)

@@ -63,5 +63,5 @@ def training(
         init=lambda frozen: TrainingState(frozen.weights, optimizer.init(frozen.weights)),
         step=step,
         predict=lambda frozen, state, images: model(state.params, images).logits,
-        adapted_weights=lambda state: state.params,
+        adapted_weights=lambda frozen, state: state.params,
     )

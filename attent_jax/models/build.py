@@ -5,7 +5,7 @@ from typing import NamedTuple
 from attent_jax.core.contracts import Model
 from attent_jax.core.settings import Memory, Precision
 from attent_jax.models.checkpoint import Config
-from attent_jax.models.fast_vit import fast_model
+from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.resnet import ResNetConfig, resnet_model
 from attent_jax.models.slicing import ACTIVATION_SHARE, Slicing, choose_slicing
 
@@ -26,7 +26,7 @@ def build_model(
 ) -> tuple[Model, Slicing]:
     if not isinstance(config, ResNetConfig):
         slicing = choose_slicing(config, *device, memory, all_weights)
-        return fast_model(config, slicing, precision), slicing
+        return FastViT(config, slicing, precision), slicing
     kept = device.images * _RESNET_BYTES * sum(config.depths) * config.image_size**2
     slicing = Slicing(
         _RESNET_CPU_IMAGES if device.platform == "cpu" else device.images,

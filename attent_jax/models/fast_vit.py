@@ -4,25 +4,36 @@ Tokens, LayerNorms, entropies and the head are float32 whatever the precision of
 """
 
 import math
+from dataclasses import dataclass
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from attent_jax.core.contracts import Images, Model, Outputs, Weights
+from attent_jax.core.contracts import Images, Outputs, Weights
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import Precision
 from attent_jax.models.config import ViTConfig
-from attent_jax.models.lean_ops import attend, gelu, product_precision, standardise
+from attent_jax.models.lean_ops import attend, gelu, narrow_product, standardise
+from attent_jax.models.maps import fold_patch_map, map_name
 from attent_jax.models.slicing import Slicing, map_slices
 from attent_jax.models.vit import normalise_pixels
 
 Tokens = Float[Array, "batch tokens width"]
+Entropies = Float[Array, "batch layers heads tokens"]
 
 
-def fast_model(config: ViTConfig, slicing: Slicing, precision: Precision = "float32") -> Model:
-    def model(
+@dataclass(frozen=True)
+class FastViT:
+    """A `Model` that also offers its stages, between which a method can see the whole batch."""
+
+    config: ViTConfig
+    slicing: Slicing
+    precision: Precision = "float32"
+
+    def __call__(
+        self,
         weights: Weights,
         images: Images,
         *,
@@ -30,7 +41,8 @@ def fast_model(config: ViTConfig, slicing: Slicing, precision: Precision = "floa
         class_tokens: bool = False,
         rows: Rows | None = None,
     ) -> Outputs:
-        matrices = as_matrices(weights, precision)  # once, and not for each slice
+        config = self.config
+        matrices = as_matrices(weights, self.precision)  # once, and not for each slice
 
         def run_slice(images: Images) -> Outputs:
             tokens = embed(config, matrices, images)
@@ -46,13 +58,29 @@ def fast_model(config: ViTConfig, slicing: Slicing, precision: Precision = "floa
             ]
             return outputs._replace(class_tokens=jnp.stack(normed, axis=1))
 
-        return map_slices(run_slice, images, slicing)
+        return map_slices(run_slice, images, self.slicing)
 
-    return model
+    def advance(
+        self, weights: Weights, inputs: Images | Tokens, layers: range, *, entropy: bool = False
+    ) -> tuple[Tokens, Entropies | None]:
+        """Runs some of the blocks. The first block takes the images."""
+        matrices = as_matrices(weights, self.precision)
+
+        def run_slice(inputs: Images | Tokens) -> tuple[Tokens, Entropies | None]:
+            tokens = inputs if layers.start else embed(self.config, matrices, inputs)
+            return run_blocks(self.config, matrices, tokens, layers, entropy)[:2]
+
+        return map_slices(run_slice, inputs, self.slicing)
+
+    def finish(self, weights: Weights, tokens: Tokens, done: int) -> Outputs:
+        """Goes on from the tokens that have passed `done` blocks."""
+        tokens, _ = self.advance(weights, tokens, range(done, self.config.depth))
+        return head(self.config, weights, tokens)
 
 
 def as_matrices(weights: Weights, precision: Precision) -> Weights:
     """The weights as the stages take them: each kernel a matrix in the type of its product."""
+    weights = fold_patch_map(weights)
     matrices = dict(weights)
     for path, kernel in weights.items():
         layer, _, leaf = path.rpartition("/")
@@ -63,11 +91,15 @@ def as_matrices(weights: Weights, precision: Precision) -> Weights:
     return matrices
 
 
-def embed(config: ViTConfig, weights: Weights, images: Images) -> Tokens:
+def patches_of(config: ViTConfig, images: Images) -> Float[Array, "batch patches pixels"]:
     batch, grid, side = len(images), config.grid, config.patch_size
     patches = normalise_pixels(config, images).reshape(batch, grid, side, grid, side, 3)
-    patches = patches.swapaxes(2, 3).reshape(batch, grid * grid, -1)
-    tokens = _dense(weights, "embedding", patches).astype(jnp.float32)
+    return patches.swapaxes(2, 3).reshape(batch, grid * grid, -1)
+
+
+def embed(config: ViTConfig, weights: Weights, images: Images) -> Tokens:
+    batch = len(images)
+    tokens = _dense(weights, "embedding", patches_of(config, images)).astype(jnp.float32)
     if config.class_token:
         tokens = jnp.concatenate([jnp.tile(weights["cls"], (batch, 1, 1)), tokens], axis=1)
     tokens += weights["positions"]
@@ -78,15 +110,16 @@ def embed(config: ViTConfig, weights: Weights, images: Images) -> Tokens:
 
 def run_blocks(
     config: ViTConfig, weights: Weights, tokens: Tokens, layers: range, entropy: bool
-) -> tuple[
-    Tokens, Float[Array, "batch layers heads tokens"] | None, list[Float[Array, "batch width"]]
-]:
+) -> tuple[Tokens, Entropies | None, list[Float[Array, "batch width"]]]:
     """The tokens, the entropies, and the first token after each block.
 
     The model's last block returns the class token alone when nothing else is read.
     """
     entropies, firsts = [], []
     for index in layers:
+        if index and f"{map_name(index)}/kernel" in weights:
+            patches = slice(config.class_token, config.tokens)
+            tokens = tokens.at[:, patches].add(_dense(weights, map_name(index), tokens[:, patches]))
         prefix = f"block_{index}/"
         own = {
             path.removeprefix(prefix): w for path, w in weights.items() if path.startswith(prefix)
@@ -139,5 +172,8 @@ def _layer_norm(config: ViTConfig, weights: Weights, name: str, x: Array) -> Arr
 def _dense(weights: Weights, name: str, x: Array) -> Array:
     kernel = weights[f"{name}/kernel"]
     rows = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
-    product = jnp.dot(rows, kernel, precision=product_precision(kernel))
+    if kernel.dtype == jnp.bfloat16:
+        product = narrow_product(rows, kernel)
+    else:
+        product = jnp.dot(rows, kernel, precision="highest")
     return (product + weights[f"{name}/bias"]).reshape(*x.shape[:-1], -1)

@@ -1,6 +1,7 @@
 """Checkpoints of Google's vision_transformer and big_vision: .npz, Flax msgpack and Orbax."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -9,7 +10,8 @@ import numpy as np
 from flax.serialization import msgpack_restore
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.storage import load_arrays
+from attent_jax.core.resize import Resize
+from attent_jax.core.storage import load_arrays, parse_versioned_json
 from attent_jax.models.checkpoint import (
     Arrays,
     Checkpoint,
@@ -19,6 +21,9 @@ from attent_jax.models.checkpoint import (
 )
 from attent_jax.models.config import ViTConfig
 from attent_jax.models.positions import sincos_positions, with_class_position
+
+# An export's JSON, as bytes: what Google's layout has no place for.
+NOTE, NOTE_VERSION = "attent_jax", 1
 
 # A fixed list, because optimiser state repeats every name under prefixes of its own.
 # "0/" is the first of the (weights, optimiser state, step) that the fine-tuning code saves.
@@ -47,9 +52,23 @@ def read_npz(path: Path) -> Checkpoint:
     with np.load(path, allow_pickle=False) as stored:
         prefix = _find_prefix(path, list(stored))
         arrays = {name: stored[name] for name in stored if name.startswith(prefix)}
+    note = arrays.pop(NOTE, None)
     # NumPy has no bfloat16, and hands it back as raw pairs of bytes.
     arrays = {name: a.view(jnp.bfloat16) if a.dtype == "V2" else a for name, a in arrays.items()}
-    return _convert(path, "Google .npz", arrays)
+    checkpoint = _convert(path, "Google .npz", arrays)
+    return checkpoint if note is None else _with_note(checkpoint, note.tobytes(), path)
+
+
+def _with_note(checkpoint: Checkpoint, text: bytes, path: Path) -> Checkpoint:
+    note = parse_versioned_json(text, path, NOTE_VERSION)
+    stated = {name: tuple(x) if isinstance(x, list) else x for name, x in note["config"].items()}
+    return replace(
+        checkpoint,
+        config=replace(checkpoint.config, **stated),
+        class_names=note["class_names"] and tuple(note["class_names"]),
+        resize=Resize(**note["resize"]),
+        sincos_positions=note["sincos_positions"],
+    )
 
 
 def read_msgpack(path: Path) -> Checkpoint:

@@ -8,6 +8,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import CustomVJPPrimal
 from jaxtyping import Array, Float
 
 Heads = Float[Array, "batch heads tokens depth"]
@@ -31,6 +32,29 @@ def _product(pattern: str, left: Array, right: Array) -> Array:
         precision=product_precision(right),
         preferred_element_type=jnp.float32,
     )
+
+
+def _narrow_forward(rows: CustomVJPPrimal, kernel: CustomVJPPrimal) -> tuple[Array, tuple]:
+    kept = (rows.value if kernel.perturbed else None, kernel.value)
+    return narrow_product(rows.value, kernel.value), kept
+
+
+def _narrow_backward(kept: tuple, dy: Array) -> tuple[Array, Array | None]:
+    rows, kernel = kept
+    d_kernel = None if rows is None else _product("mk,mn->kn", rows, dy).astype(kernel.dtype)
+    return _product("mn,kn->mk", dy, kernel).astype(kernel.dtype), d_kernel
+
+
+@jax.custom_vjp
+def narrow_product(rows: Float[Array, "m k"], kernel: Float[Array, "k n"]) -> Float[Array, "m n"]:
+    """In bfloat16, forwards and backwards.
+
+    XLA uses a CPU's bfloat16 instructions only for a product that it returns in float32.
+    """
+    return _product("mk,kn->mn", rows, kernel).astype(kernel.dtype)
+
+
+narrow_product.defvjp(_narrow_forward, _narrow_backward, symbolic_zeros=True)
 
 
 def _standardise_forward(x: Array, epsilon: float) -> tuple[Array, tuple[Array, Array]]:

@@ -5,18 +5,20 @@ from collections.abc import Callable
 
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
+from attent_jax.models.maps import without_maps
 
 _LATE = {"block": 3, "stage": 1}
 
 
 def layer_norms(weights: Weights) -> Weights:
     """The scale and bias of every LayerNorm, the final one too; or of every BatchNorm."""
-    return {path: value for path, value in weights.items() if _is_affine_of_norm(path)}
+    return {path: value for path, value in weights.items() if _is_affine_of_norm(path, weights)}
 
 
-def _is_affine_of_norm(path: str) -> bool:
+def _is_affine_of_norm(path: str, weights: Weights) -> bool:
+    """Told by Flax's names for the leaves, because a user's modules may have any name."""
     module, _, leaf = path.rpartition("/")
-    return "norm" in module.rpartition("/")[2].lower() and leaf in ("scale", "bias")
+    return leaf in ("scale", "bias") and f"{module}/scale" in weights
 
 
 def early_layer_norms(weights: Weights) -> Weights:
@@ -42,5 +44,5 @@ PARAMETER_SETS: dict[str, Callable[[Weights], Weights]] = {
     "ln": layer_norms,
     "early": early_layer_norms,
     "cls": class_token,
-    "all": dict,
+    "all": without_maps,
 }

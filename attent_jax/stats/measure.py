@@ -11,14 +11,16 @@ from attent_jax.core.contracts import Batch, Frozen, Model, Outputs, StepInfo, W
 from attent_jax.core.quantities import prediction_entropy, squash
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import HIGHEST_MOMENT
+from attent_jax.models.fast_vit import FastViT
+from attent_jax.stats.early import EARLY, measure_early
 from attent_jax.stats.fisher import FISHER, merge_fisher, with_fisher
 from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances, merge_moments
 
 
 class Labels(NamedTuple):
-    indices: Sequence[int]
-    classes: int
-    rows: np.ndarray  # those of the padded batch that hold an image
+    indices: Sequence[int] = ()
+    classes: int = 0
+    rows: np.ndarray | None = None  # those of the padded batch that hold an image
 
 
 class Statistic(NamedTuple):
@@ -83,12 +85,16 @@ def measuring_step(
             return model(frozen.weights | weights, batch.images, **asked)  # type: ignore[arg-type]
 
         metrics = {}
-        if FISHER in names:
+        if set(names) <= set(EARLY):  # spares the later blocks
+            outputs = Outputs(*[jnp.zeros((len(batch.images), 1))] * 2)
+        elif FISHER in names:
             outputs, metrics[FISHER] = with_fisher(run, select(frozen.weights), batch.rows, seen)
         else:
             outputs = run({})
         for name in sorted(STATISTICS.keys() & names):
             metrics[name] = STATISTICS[name].on_devices(outputs, batch.rows)
+        if isinstance(model, FastViT):
+            metrics |= measure_early(model, names, frozen.weights, batch.images, batch.rows)
         return seen + batch.rows.count(), StepInfo(outputs.logits, metrics)
 
     return step
@@ -103,6 +109,8 @@ def add_batch(
     for name, values in metrics.items():
         if name == FISHER:
             merge, batch = merge_fisher, Entry(int(values[0]), values.astype(np.float64))
+        elif name in EARLY:
+            merge, batch = merge_covariances, Entry(images, values.astype(np.float64))
         else:
             merge, on_host = STATISTICS[name][1:]
             batch = Entry(images, on_host(values, labels).astype(np.float64))

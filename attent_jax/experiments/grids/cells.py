@@ -16,6 +16,7 @@ from attent_jax.core.settings import (
     MethodSettings,
     ModelSettings,
     StreamSettings,
+    group_at,
 )
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.sources import open_data
@@ -32,7 +33,6 @@ from attent_jax.experiments.grids.points import (
     corruptions_at,
     departures,
     folder_of,
-    group_at,
 )
 from attent_jax.experiments.inputs import OpenedData, open_images, open_model, read_frost
 from attent_jax.experiments.run_folder import RUN
@@ -50,6 +50,7 @@ from attent_jax.experiments.source_statistics import (
     needed_arrays,
 )
 from attent_jax.methods.choice import choose_method
+from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.fisher import FISHER
 from attent_jax.stats.statistics import MANIFEST, Statistics, load_statistics
 
@@ -82,7 +83,8 @@ def cell_at(
         collects = stats is None and name in places.source_data
         if collects:
             how = [f"{key}={x}" for key, x in departures(point).items() if key in _SHAPE_STATISTICS]
-            how += [f"for={point['method']}"] * (FISHER in needs)  # which takes a backward pass
+            if FISHER in needs:  # which takes a backward pass
+                how += [f"for={point['method']}" + ",drift" * (SIGNATURE in needs)]
             stats = str(out / STATISTICS / as_file_name(",".join([name, *how])))
     corrupt = ",".join(f"{name}:{point['severity']}" for name in corruptions_at(point)) or None
     settings = Adapt(
@@ -197,7 +199,7 @@ def missing_statistics(
         )
         filling = 0 if with_fisher else _IMAGES_A_DEVICE * len(team.devices)
         compute = ComputeSettings(max(ComputeSettings.batch_size, filling))
-        only = first.point["method"] if with_fisher else None
+        only = first.point["method"] + ",drift" * (SIGNATURE in needs) if with_fisher else None
         settings = Collect(source, out, only, model=model, reading=reading, compute=compute)
         checkpoint, opened = library.model(model), open_images(source, reading, training=True)
         segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, fields, make_dataclass
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 from attent_jax.core.errors import InputError, unknown_name
 from attent_jax.core.settings import (
@@ -12,6 +12,7 @@ from attent_jax.core.settings import (
     MethodSettings,
     ModelSettings,
     StreamSettings,
+    checked_value,
     flag_of,
     setting,
     value_type,
@@ -46,7 +47,6 @@ KEYS: dict[str, Field] = {
 }
 _LAYOUT_KEYS = ("title", "columns", "each_corruption", "grid")
 PATHS = ("classes", "labels", "frost")
-_IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 def _override(key: Field) -> tuple[str, Any, Any]:
@@ -78,7 +78,9 @@ def axes_of_table(table: Mapping[str, Any], config: object) -> Axes:
             raise InputError(
                 f"{config}: {spelling} is empty or repeated: give it one list of values"
             )
-        axes[name] = [_checked(name, value, f"{config}: {spelling} =") for value in values]
+        axes[name] = [
+            checked_value(KEYS[name], value, f"{config}: {spelling} =") for value in values
+        ]
     return axes
 
 
@@ -87,7 +89,9 @@ def axes_of_flags(overrides: Any) -> Axes:
     for name, given in vars(overrides).items():
         if isinstance(given, str) and name not in PATHS:
             texts = [text.strip() for text in given.split(",")]
-            axes[name] = [_checked(name, _parsed(name, text), flag_of(name)) for text in texts]
+            axes[name] = [
+                checked_value(KEYS[name], _parsed(name, text), flag_of(name)) for text in texts
+            ]
         elif given is not None:
             axes[name] = [given]
     return axes
@@ -99,16 +103,3 @@ def _parsed(name: str, text: str) -> Any:
         return kind(text) if kind in (int, float) else text
     except ValueError:
         return text
-
-
-def _checked(name: str, value: Any, where: str) -> Any:
-    kind = value_type(KEYS[name])
-    if get_origin(kind) is Literal:
-        if value not in get_args(kind):
-            raise InputError(
-                f"{where} {value!r} is unknown: choose from {', '.join(get_args(kind))}"
-            )
-        return value
-    if type(value) is not kind and (kind, type(value)) != (float, int):
-        raise InputError(f"{where} {value!r} is of the wrong kind: give {_IN_WORDS[kind]}")
-    return kind(value)

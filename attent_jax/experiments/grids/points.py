@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.settings import MethodSettings
+from attent_jax.core.settings import RECIPES, MethodSettings, group_at
 from attent_jax.core.storage import digest
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, parse_corruption
 from attent_jax.data.streams import ACROSS_CORRUPTIONS
@@ -23,13 +23,6 @@ _IN_EVERY_FOLDER = ("model", "data", "method", "corruption", "severity", "seed")
 _LONGEST_NAME = 100
 
 Point = dict[str, Any]
-Group = TypeVar("Group")
-
-
-def group_at(point: Mapping[str, Any], group: type[Group], **others: Any) -> Group:
-    """The settings of one kind that a point holds."""
-    names = [field.name for field in fields(group) if field.name in point]  # type: ignore[arg-type]
-    return group(**{name: point[name] for name in names} | others)
 
 
 def names_in(blocks: Sequence[Axes], key: str) -> list[str]:
@@ -62,7 +55,8 @@ def _combinations(block: Axes) -> Iterator[Point]:
         block, key=lambda key: (key in fastest and 1 + fastest.index(key), [*KEYS].index(key))
     )
     for values in product(*(block[key] for key in keys)):
-        point = DEFAULTS | dict(zip(keys, values, strict=True))
+        given = dict(zip(keys, values, strict=True))
+        point = DEFAULTS | RECIPES[given.get("recipe", DEFAULTS["recipe"])] | given
         point |= asdict(_method_at(point, group_at(point, MethodSettings)))
         if point["stream"] != "dirichlet":
             point["dirichlet_alpha"] = None
@@ -93,8 +87,12 @@ def _method_at(point: Point, settings: MethodSettings) -> MethodSettings:
 
 
 def departures(point: Point) -> dict[str, Any]:
-    """The settings that are not at their published values. Skipping changes no whole run."""
-    usual = DEFAULTS | asdict(_method_at(point, MethodSettings(point["method"])))
+    """The settings that are not at their published values, or their recipe's.
+
+    Skipping changes no whole run.
+    """
+    usual = DEFAULTS | RECIPES[point["recipe"]] | {"method": point["method"]}
+    usual |= asdict(_method_at(point, group_at(usual, MethodSettings)))
     return {
         key: value
         for key, value in point.items()

@@ -27,6 +27,7 @@ _HARMLESS = (
 )
 _WARNINGS = {
     "skipped_steps": "Steps were skipped, because their gradient was not finite",
+    "collapses": "The answers collapsed onto a few classes",
     "unanswered": "Images whose logits were not finite count as errors",
     "unreadable": "Damaged images were left out",
 }

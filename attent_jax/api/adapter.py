@@ -1,0 +1,230 @@
+"""For a service: one object that answers each image at once, and learns as they gather."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from attent_jax.api.functions import PathLike, on_one_device, statistics_of
+from attent_jax.api.images import pixels_of
+from attent_jax.api.saving import Snapshot, read_snapshot, write_snapshot
+from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model
+from attent_jax.core.errors import InputError
+from attent_jax.core.paths import as_path
+from attent_jax.core.rows import Rows
+from attent_jax.core.settings import (
+    DEFAULT_MODEL,
+    ComputeSettings,
+    MethodSettings,
+    ModelSettings,
+    Preprocess,
+    checked_keywords,
+    group_at,
+    setting,
+)
+from attent_jax.core.trees import strongly_typed
+from attent_jax.data.classes import display_names
+from attent_jax.data.pipeline import Pipeline, resize_for
+from attent_jax.engine.jobs import Job
+from attent_jax.experiments.export import check_exportable, write_adapted
+from attent_jax.experiments.inputs import check_method_suits, model_fingerprints, open_model
+from attent_jax.experiments.runs import conditions
+from attent_jax.experiments.source_statistics import (
+    choose_statistics,
+    needed_arrays,
+    warn_of_weak_statistics,
+)
+from attent_jax.methods.choice import choose_method, images_a_step, staged_vit
+from attent_jax.methods.collapse import COLLAPSE_WARNING
+from attent_jax.methods.drift import read_drift
+from attent_jax.models.config import ViTConfig
+from attent_jax.stats.early import SIGNATURE
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    index: int
+    name: str
+    confidence: float
+    probabilities: Float[np.ndarray, "classes"]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    preprocess: Preprocess = setting("paper", "resize and crop")
+    seed: int = setting(0, "of a method's random draws")
+
+
+class _Report(NamedTuple):
+    """Of a step, which may still be running."""
+
+    drift: Float[Array, ""]
+    collapsed: Array
+
+
+def _drift(model: Model, frozen: Frozen, images: Images) -> Float[Array, ""]:
+    if SIGNATURE not in frozen.statistics:
+        return jnp.float32(jnp.nan)
+    return read_drift(staged_vit(model, "the drift score"), frozen, Batch.of(images))[0].score
+
+
+def _learn(
+    model: Model, method: Method, frozen: Frozen, state: Any, images: Images, ids: Int[Array, "n"]
+) -> tuple[Any, _Report]:
+    state, info = method.step(frozen, state, Batch(images, Rows(jnp.ones(len(ids), bool)), ids))
+    drift = info.metrics["drift"] if "drift" in info.metrics else _drift(model, frozen, images)
+    return state, _Report(drift, info.metrics.get("collapsed", jnp.array(False)))
+
+
+class Adapter:
+    """A model that adapts to the images that it is shown. Any thread may call any method.
+
+    The settings are the flags of `attent adapt` for the model, the method and computing, and
+    `preprocess` and `seed`: `Adapter(recipe="fast")`, or `Adapter(method="tent", lr=0.01)`.
+    """
+
+    def __init__(
+        self, model: PathLike = DEFAULT_MODEL, *, stats: PathLike | None = None, **settings: Any
+    ) -> None:
+        groups = (ModelSettings, MethodSettings, ComputeSettings, _Reading)
+        values = checked_keywords(settings | {"model": os.fspath(model)}, *groups)
+        named, reading = group_at(values, ModelSettings), group_at(values, _Reading)
+        size = group_at(values, ComputeSettings).batch_size
+        size = images_a_step(group_at(values, MethodSettings), size)  # this object gathers
+        compute = group_at(values, ComputeSettings, batch_size=size)
+        run = conditions(size, reading.seed, "continual")
+        choice = choose_method(group_at(values, MethodSettings), run)
+
+        self._checkpoint = checkpoint = open_model(named)
+        check_method_suits(choice, checkpoint, named.model)
+        if choice.settings.params and not isinstance(checkpoint.config, ViTConfig):
+            raise InputError(
+                "an adapted ResNet normalises by each batch, and so cannot answer one image: give "
+                'a ViT, or method="neo"'
+            )
+        statistics = statistics_of(checkpoint, stats)
+        statistics = choose_statistics(statistics, stats and os.fspath(stats), checkpoint, choice)
+        side = checkpoint.config.image_size
+        self._pipeline = Pipeline(side, resize_for(reading.preprocess, checkpoint.resize), True)
+        needs = choice.needs
+        if statistics is not None:
+            needs |= {SIGNATURE} & statistics.entries.keys()
+            warn_of_weak_statistics(statistics, needs, self._pipeline.describe((256, 256)))
+        self._source = jax.device_put(Frozen(checkpoint.weights, needed_arrays(statistics, needs)))
+        self._names = display_names(checkpoint.class_names, checkpoint.config.classes)
+
+        network = on_one_device(checkpoint, compute, choice.settings.params == "all")
+        self._method = method = choice.build(network)
+        # Each takes one shape only, and so compiles once.
+        self._init = jax.jit(lambda frozen: strongly_typed(method.init(frozen)))
+        self._predict = jax.jit(lambda *inputs: jax.nn.softmax(method.predict(*inputs))[0])
+        self._learn = jax.jit(partial(_learn, network, method))
+        self._drift = jax.jit(partial(_drift, network))
+
+        described = (named, choice.settings, compute, reading)
+        self._job = Job(
+            settings={name: x for group in described for name, x in asdict(group).items()},
+            fingerprints=model_fingerprints(checkpoint)
+            | {"statistics": statistics.fingerprint if statistics and choice.needs else None}
+            | {"method_code": choice.outside_code or None},
+        )
+        self._size, self._lock, self._frozen = size, threading.RLock(), False
+        self.reset()
+
+    def predict(self, image: Any) -> Answer:
+        """For a PIL image, a uint8 RGB array, a path, or a file's bytes."""
+        pixels = pixels_of(image, self._pipeline)
+        with self._lock:
+            p = np.asarray(self._predict(self._source, self._now.state, pixels[None]))
+            now = self._settled()
+            self._now = now._replace(waiting=(*now.waiting, pixels))
+            if len(self._now.waiting) == self._size:
+                self._take_a_step()
+        if np.isnan(p).any():  # the argmax would be class 0
+            raise FloatingPointError("the logits are not finite: `reset`, and give a lower lr")
+        index = int(p.argmax())
+        return Answer(index, self._names[index], float(p[index]), p)
+
+    def predict_each(self, images: Iterable[Any]) -> Iterator[Answer]:
+        """Answers each before it asks for the next, so the images may never end."""
+        if isinstance(images, str | bytes | os.PathLike):
+            raise InputError("`predict_each` takes many images: give a list, or call `predict`")
+        return map(self.predict, images)
+
+    @property
+    def drift(self) -> float | None:
+        """Of the last whole batch: above 1, the input has shifted. None before the first one."""
+        with self._lock:
+            return self._settled().drift
+
+    @property
+    def collapses(self) -> int:
+        """How often the answers have collapsed onto a few classes."""
+        with self._lock:
+            return self._settled().collapses
+
+    def freeze(self, frozen: bool = True) -> None:
+        """Stops learning, or with False goes on. The drift score is still kept up."""
+        with self._lock:
+            if frozen != self._frozen:  # no batch is learnt from that was gathered while frozen
+                self._now = self._now._replace(waiting=())
+            self._frozen = frozen
+
+    def reset(self) -> None:
+        """Forgets all that was learnt."""
+        with self._lock:
+            self._now = Snapshot(self._init(self._source))
+            self._report: _Report | None = None
+
+    def save(self, path: PathLike) -> None:
+        """Writes all that was learnt, and the images that still wait. It replaces an older save."""
+        with self._lock:
+            now = self._settled()
+        write_snapshot(as_path(os.fspath(path)), self._job, now)
+
+    def restore(self, path: PathLike) -> None:
+        """From a save with the same model and settings."""
+        now = read_snapshot(as_path(os.fspath(path)), self._job, self._init(self._source))
+        with self._lock:
+            self._now, self._report = now, None
+
+    def export(self, path: PathLike) -> None:
+        """As `attent export` does."""
+        with self._lock:
+            adapted = self._method.adapted_weights(self._source, self._now.state)
+        check_exportable(adapted, out := as_path(os.fspath(path)))
+        write_adapted(self._checkpoint, adapted, self._job["settings"], out)
+
+    def _take_a_step(self) -> None:
+        """JAX runs it in the background. Only the next answer waits for it."""
+        now = self._now
+        images, self._now = np.stack(now.waiting), now._replace(waiting=())
+        if self._frozen:
+            self._report = _Report(self._drift(self._source, images), jnp.array(False))
+            return
+        ids = np.arange(self._size, dtype=np.int32)
+        state, self._report = self._learn(self._source, now.state, images, ids)
+        self._now = self._now._replace(state=state)
+
+    def _settled(self) -> Snapshot:
+        """With the last step's report taken in."""
+        if self._report is not None:
+            drift, collapsed = map(float, self._report)
+            if collapsed:
+                log.warning(COLLAPSE_WARNING)
+            self._report = None
+            self._now = self._now._replace(
+                drift=None if np.isnan(drift) else drift,
+                collapses=self._now.collapses + int(collapsed),
+            )
+        return self._now

@@ -1,0 +1,47 @@
+"""From whatever a Python caller calls an image to the model's input."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from attent_jax.core.errors import InputError
+from attent_jax.core.paths import as_path
+from attent_jax.data.corruptions.filters import Bytes
+from attent_jax.data.dataset import NO_LABEL, Record
+from attent_jax.data.decode import UnreadableImageError, check_pixel_count, decode
+from attent_jax.data.pipeline import Pipeline
+
+
+def pixels_of(image: Any, pipeline: Pipeline) -> Bytes:
+    name = os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
+    try:
+        return pipeline.pixels(Record(name, _source(image, pipeline.apply_exif), NO_LABEL), 0)
+    except UnreadableImageError as error:
+        raise InputError(f"cannot read {name} ({error}): replace it") from error
+
+
+def _source(image: Any, apply_exif: bool) -> Path | bytes | np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return as_path(os.fspath(image))
+    if isinstance(image, bytes):
+        return image
+    if isinstance(image, Image.Image):
+        return np.asarray(decode(image, apply_exif=apply_exif))
+    if not hasattr(image, "__array__"):
+        raise InputError(
+            f"a {type(image).__name__} is no image: give a PIL image, an array, a path or a file's "
+            "bytes, or give many to `predict_each`"
+        )
+    array = np.asarray(image)
+    if array.dtype != np.uint8:  # its white could be 1 or 255, or it could be normalised already
+        raise InputError(f"the array is {array.dtype}: give uint8 RGB, from 0 to 255")
+    if not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
+        raise InputError(
+            f"the array has the shape {array.shape}: give (height, width, 3), or give a batch to "
+            "`predict_each`"
+        )
+    check_pixel_count(array.shape[1], array.shape[0])
+    return array

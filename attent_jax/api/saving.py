@@ -1,0 +1,45 @@
+"""The one file that holds an `Adapter`'s state."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from attent_jax.core.errors import InputError, reading
+from attent_jax.core.storage import check_folder
+from attent_jax.engine.checkpoints import read_state, read_state_header, write_state
+from attent_jax.engine.jobs import Job, difference
+
+_KIND = "adapter"
+_FIX = "give a file that `Adapter.save` wrote"
+
+
+class Snapshot(NamedTuple):
+    state: Any  # the method's
+    waiting: tuple[np.ndarray, ...] = ()  # images that have been answered, and not yet learnt from
+    drift: float | None = None
+    collapses: int = 0
+
+
+def _header(path: Path, fix: str) -> dict[str, Any]:
+    header = read_state_header(path, fix)
+    if header.get("kind") != _KIND:
+        raise InputError(f"{path} is no saved Adapter: {fix}")
+    return header
+
+
+def write_snapshot(path: Path, job: Job, now: Snapshot) -> None:
+    check_folder(path.parent)
+    if path.exists():
+        _header(path, "only an older save is replaced, so name a new file")
+    header = {"kind": _KIND, **job, "drift": now.drift, "collapses": now.collapses}
+    write_state(path, header, now.state, {"waiting": np.array(now.waiting, np.uint8)})
+
+
+def read_snapshot(path: Path, job: Job, initial: Any) -> Snapshot:
+    header = _header(path, _FIX)
+    with reading(path, _FIX):
+        if found := difference(header, job):
+            raise InputError(f"{path} was saved with {found}: make the Adapter as it was then")
+        state, totals = read_state(path, initial, _FIX)
+        return Snapshot(state, tuple(totals["waiting"]), header["drift"], header["collapses"])

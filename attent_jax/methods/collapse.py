@@ -1,0 +1,70 @@
+"""Telling, without labels, that learning has collapsed onto a few classes.
+
+Uniform answers prove nothing, because the feed may really show one class. So when the answers turn
+uniform, the last parameters that gave varied ones answer the same images. It is a collapse only if
+theirs are still varied.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from attent_jax.core.contracts import Weights
+from attent_jax.core.rows import Rows
+from attent_jax.core.trees import choose
+
+Logits = Float[Array, "batch classes"]
+Counts = Float[Array, "bins"]
+
+COLLAPSE_WARNING = (
+    "the answers have collapsed onto a few classes: give a lower --lr. --on-collapse undo goes "
+    "back by itself, and on at a tenth of the rate"
+)
+
+_BINS = 1024  # further classes share them, so the state's shape is the same for every model
+_STRETCH = 32  # images that are judged together
+# Of 32 images and as many classes, these are about 4, 11 and 16 classes in equal shares.
+_UNIFORM, _VARIED, _HEALTHY = 0.4, 0.7, 0.8
+
+
+class Watch(NamedTuple):
+    healthy: Weights
+    candidate: Weights  # those that this stretch began with
+    answers: Counts
+    second_opinions: Counts
+
+
+def start_watch(params: Weights) -> Watch:
+    return Watch(params, params, jnp.zeros(_BINS), jnp.zeros(_BINS))
+
+
+def _evenness(counts: Counts, classes: int) -> Float[Array, ""]:
+    """The log of Simpson's effective number of classes: 0 for one, 1 for the most possible."""
+    total = jnp.maximum(counts.sum(), 1)
+    effective = total**2 / jnp.maximum(jnp.sum(counts**2), 1)
+    return jnp.log(effective) / jnp.log(jnp.clip(total, 2, max(2, min(classes, _STRETCH))))
+
+
+def _count(logits: Logits, rows: Rows) -> Counts:
+    return rows.sum(jax.nn.one_hot(logits.argmax(axis=-1) % _BINS, _BINS))
+
+
+def watched(
+    watch: Watch, params: Weights, logits: Logits, rows: Rows, answer: Callable[[Weights], Logits]
+) -> tuple[Watch, Bool[Array, ""]]:
+    """After a batch to which `params` gave `logits`. Also says whether they have collapsed."""
+    classes = logits.shape[-1]
+    candidate = choose(watch.answers.sum() == 0, params, watch.candidate)
+    answers = watch.answers + _count(logits, rows)
+    uniform = (_evenness(answers, classes) < _UNIFORM) & (answers.sum() > 1)
+    opinions = watch.second_opinions + jax.lax.cond(
+        uniform, lambda: _count(answer(watch.healthy), rows), lambda: jnp.zeros_like(answers)
+    )
+    over = answers.sum() >= _STRETCH
+    contradicted = (opinions.sum() >= _STRETCH / 2) & (_evenness(opinions, classes) > _VARIED)
+    healthy = choose(over & (_evenness(answers, classes) > _HEALTHY), candidate, watch.healthy)
+    after = Watch(healthy, candidate, answers * ~over, opinions * ~over)
+    return after, over & uniform & contradicted

@@ -1,0 +1,67 @@
+"""Statistics of a ViT's early stages, which the drift score and recolouring compare with."""
+
+from collections.abc import Collection
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from attent_jax.core.contracts import Images, Weights
+from attent_jax.core.rows import Rows
+from attent_jax.models.config import ViTConfig
+from attent_jax.models.fast_vit import FastViT, Tokens, patches_of
+
+SIGNATURE, PATCHES, TOKENS = "attention_signature", "patches", "tokens"
+EARLY = (SIGNATURE, PATCHES, TOKENS)
+
+MeanAndCovariance = Float[Array, "1+width width"]
+
+
+def has_stages(config: object) -> bool:
+    return isinstance(config, ViTConfig) and config.depth > 1
+
+
+def early_blocks(config: ViTConfig) -> int:
+    """Their attention moves with damage. That of the later blocks moves with the subject."""
+    return max(config.depth // 4, 1)
+
+
+def recoloured_block(config: ViTConfig) -> int:
+    return max(config.depth // 3, 1)
+
+
+def signatures_of(
+    model: FastViT, weights: Weights, images: Images
+) -> tuple[Float[Array, "batch numbers"], Tokens]:
+    """Each early head's attention entropy, as its mean and deviation over an image's tokens.
+
+    Also gives the tokens after those blocks, from which a caller can go on.
+    """
+    tokens, entropy = model.advance(
+        weights, images, range(early_blocks(model.config)), entropy=True
+    )
+    assert entropy is not None
+    both = jnp.stack([entropy.mean(axis=-1), entropy.std(axis=-1)], axis=-1)
+    return both.reshape(len(images), -1), tokens
+
+
+def tokens_of(model: FastViT, weights: Weights, images: Images) -> Tokens:
+    tokens, _ = model.advance(weights, images, range(recoloured_block(model.config)))
+    return tokens[:, model.config.class_token :]
+
+
+def pooled_moments(values: Float[Array, "batch each width"], rows: Rows) -> MeanAndCovariance:
+    """Over all the vectors of all the images."""
+    each = rows.replace(mask=jnp.repeat(rows.mask, values.shape[1]))
+    vectors = values.reshape(-1, values.shape[-1])
+    return jnp.vstack([each.mean(vectors), each.covariance(vectors)])
+
+
+def measure_early(
+    model: FastViT, names: Collection[str], weights: Weights, images: Images, rows: Rows
+) -> dict[str, MeanAndCovariance]:
+    values = {
+        SIGNATURE: lambda: signatures_of(model, weights, images)[0][:, None],
+        PATCHES: lambda: patches_of(model.config, images),
+        TOKENS: lambda: tokens_of(model, weights, images),
+    }
+    return {name: pooled_moments(values[name](), rows) for name in EARLY if name in names}

@@ -1,0 +1,160 @@
+"""The drift score, and the fast recipe that it steers."""
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from attent_jax import Batch, load
+from attent_jax.engine.team import Team
+from attent_jax.methods.drift import read_drift
+from tests import samples
+from tests.soak import assert_same_run
+from tests.world import dimmed, glared, plain_outputs, scenes
+
+FAST = ("--recipe", "fast")
+
+
+def on_devices(monkeypatch, count):
+    team = Team(tuple(jax.devices()[:count]))
+    monkeypatch.setattr("attent_jax.experiments.adapt.everyone", lambda: team)
+
+
+def test_the_score_is_a_mahalanobis_distance_in_which_a_scene_counts_once(world):
+    def signatures(images):
+        entropy = plain_outputs(world.model, images).attention_entropy[:, 0].astype(np.float64)
+        return np.hstack([entropy.mean(-1), entropy.std(-1)])
+
+    source, images = signatures(scenes(256, seed=0)), glared(scenes(8))
+    covariance = np.cov(source.T, bias=True)
+    inverse = np.linalg.inv(covariance + 0.003 * np.diag(np.diag(covariance))) / 4
+    gaps = signatures(images) - source.mean(0)
+    gaps /= np.maximum(np.sqrt(np.sum(gaps @ inverse * gaps, 1, keepdims=True)) / 1.5, 1)
+    expected = np.sqrt(gaps.mean(0) @ inverse @ gaps.mean(0) / (0.36**2 + 2 / 8))
+
+    model, frozen = load(world.model, stats=world.stats)
+    for batch in (images, images[[*range(8), 0, 0, 0, 5]]):
+        reading, _ = jax.jit(read_drift, static_argnums=0)(model, frozen, Batch.of(batch))
+        assert (reading.score, reading.scenes) == pytest.approx((expected, 8), rel=1e-3)
+
+
+def test_it_rests_adapts_starts_over_and_rests_again(attent, world):
+    clean = scenes(32 * 6)
+    parts = np.split(clean, [32, 96, 160])
+    images = np.concatenate([parts[0], dimmed(parts[1]), glared(parts[2]), parts[3]])
+    run, truth = world.adapt(attent, images, *FAST), world.classes(clean)
+    assert run.column("adapting", int, "steps") == [0] * 2 + [1] * 8 + [0] * 2
+    assert run.column("restarted", int, "steps") == [0] * 6 + [1] + [0] * 5
+    assert run.column("loss", str, "steps")[0] == ""
+    right, before = np.array(run.column("prediction", int)) == truth, world.classes(images) == truth
+    assert right[:32].all() and right[160:].all()
+    assert right[32:160].mean() > before[32:160].mean() + 0.2
+    fresh = world.adapt(attent, images[96:160], *FAST)
+    assert fresh.answers == run.answers[96:160]
+    assert Image.open(run.folder / "drift.png").width > 500
+
+
+def test_few_scenes_are_never_learnt_from(attent, world):
+    frames = np.concatenate(
+        [np.repeat(dimmed(scenes(2)), 8, axis=0), np.zeros((16, 16, 16, 3), "u1")]
+    )
+    run = world.adapt(attent, frames, *FAST)
+    assert run.column("adapting", int, "steps") == [0, 0]
+    assert run.column("prediction", int) == world.classes(frames).tolist()
+
+
+def test_single_images_are_answered_from_the_last_state_and_learnt_from_together(
+    attent, world, monkeypatch
+):
+    images, flags = dimmed(scenes(20)), ("--lr", 0.3)
+    together = world.adapt(attent, images, *flags, "--batch-size", 6, method="attent+tent")
+    on_devices(monkeypatch, 3)
+    for size in (1, 2):
+        gathered = ("--batch-size", size, "--gather", 5 + size % 2)
+        alone = world.adapt(attent, images, *flags, *gathered, method="attent+tent")
+        assert "mean nothing" not in attent.stderr
+        np.testing.assert_allclose(
+            *(x.column("confidence", float) for x in (alone, together)), 1e-3
+        )
+
+
+def test_learning_stops_after_its_images(attent, world):
+    images, flags = dimmed(scenes(8)), ("--batch-size", 8, "--lr", 0.3, "--learn-for", 16)
+    run = world.adapt(attent, np.tile(images, (4, 1, 1, 1)), *flags, method="tent")
+    _, second, third, fourth = np.reshape(run.column("confidence", float), (4, 8)).tolist()
+    assert second != third == fourth
+    assert [bool(loss) for loss in run.column("loss", str, "steps")] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("batch_size", [16, 5])
+def test_it_resumes_exactly_and_gives_the_same_on_three_devices(
+    attent, world, tmp_path, stop_after, monkeypatch, batch_size
+):
+    images = np.concatenate([dimmed(scenes(60)), glared(scenes(40, seed=2))])
+    np.savez(data := tmp_path / "stream.npz", images=images)
+    flags = (*FAST, "--batch-size", batch_size, "--no-shuffle", "--model", world.model)
+
+    def command(out):
+        return ("adapt", "--data", data, "--out", tmp_path / out, *flags, "--stats", world.stats)
+
+    on_devices(monkeypatch, 1)
+    attent(*command("unbroken"))
+    stop_after(2 if batch_size == 16 else 6)
+    assert "steps are saved" in attent.refuses(*command("stopped"))
+    attent(*command("stopped"))
+    unbroken, stopped = (attent.run_in(tmp_path / out) for out in ("unbroken", "stopped"))
+    assert stopped.answers == unbroken.answers
+    assert_same_run(stopped.folder, unbroken.folder)
+    assert sum(unbroken.column("restarted", int, "steps")) == 1
+
+    on_devices(monkeypatch, 3)
+    attent(*command("three"))
+    three = attent.run_in(tmp_path / "three")
+    assert three.column("prediction") == unbroken.column("prediction")
+    np.testing.assert_allclose(
+        *(x.column("confidence", float) for x in (three, unbroken)), atol=5e-3
+    )
+
+
+def test_flags_override_the_recipe_and_a_config_takes_it(attent, world, tmp_path):
+    images = scenes(16)
+    settings = world.adapt(attent, images, "--lr", 0.5, *FAST, "--drift", "record").result[
+        "settings"
+    ]
+    assert (settings["lr"], settings["drift"], settings["optimizer"]) == (0.5, "record", "adam")
+
+    np.savez(tmp_path / "data.npz", images=images, labels=world.classes(images))
+    (tmp_path / "own.toml").write_text('[[grid]]\nmethod = "source"\n[[grid]]\nrecipe = "fast"\n')
+    model = ("--model", world.model, "--stats", world.stats, "--out", tmp_path / "grid")
+    table = attent("evaluate", tmp_path / "own.toml", "--data", tmp_path / "data.npz", *model)
+    assert "recipe fast" in table and "adam" not in table
+
+
+def test_the_command_answers_in_one_line(attent, world, tmp_path):
+    def ask(images):
+        np.savez(tmp_path / "data.npz", images=images)
+        return (
+            "drift",
+            "--data",
+            tmp_path / "data.npz",
+            "--model",
+            world.model,
+            "--stats",
+            world.stats,
+        )
+
+    [clean], [dim] = (attent(*ask(x)).splitlines() for x in (scenes(65), dimmed(scenes(65))))
+    assert clean.startswith("Not shifted") and "0 of 2 batches" in clean
+    assert dim.startswith("Shifted") and "65 images" in dim
+    assert "fewer than four" in attent.refuses(*ask(np.repeat(scenes(3), 5, axis=0)))
+
+
+def test_what_the_recipe_cannot_work_with_is_refused(attent, pets):
+    resnet = samples.CHECKPOINTS / "hf_resnet"
+    assert "ResNet" in attent.refuses_to_adapt(pets, model=resnet, method="recolour")
+    stats = attent.collect(pets, "--for", "attent")
+    line = attent.refuses_to_adapt(pets, "--stats", stats, "--drift", "steer", method="attent")
+    stats = attent.collect(pets, "--for", line.split("--for ")[1].strip("`"))
+    attent.adapt(pets, "--stats", stats, "--drift", "steer", method="attent")
+    flags = ("--corrupt", "fog:1", "--reconstruction")
+    assert "--recolour patches" in attent.refuses_to_adapt(pets, *flags, method="recolour")
