@@ -11,9 +11,9 @@ from PIL import Image
 
 from attent_jax import Adapter, InputError
 from tests import samples
-from tests.world import dimmed, plain_outputs, scenes
+from tests.world import plain_outputs, scenes
 
-IMAGES = dimmed(scenes(40))
+IMAGES = scenes(40) // 2 + 50
 
 
 @pytest.fixture

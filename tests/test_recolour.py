@@ -80,7 +80,7 @@ def test_tokens_are_mapped_after_a_varied_batch_and_not_after_one_class(world):
     assert not method.adapted_weights(frozen, state)["map_1/kernel"].any()
 
 
-@pytest.mark.parametrize("method", ["neo", "sar"])
+@pytest.mark.parametrize("method", ["foa", "sar"])
 def test_it_goes_before_any_method_and_wins_back_what_dimming_lost(attent, world, method):
     images, flags = scenes(48), ("--batch-size", 24)
     flags += ("--params", "all") * (method == "sar")

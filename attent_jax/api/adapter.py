@@ -93,6 +93,9 @@ class Adapter:
     `preprocess` and `seed`: `Adapter(recipe="fast")`, or `Adapter(method="tent", lr=0.01)`.
     """
 
+    _now: Snapshot
+    _report: _Report | None
+
     def __init__(
         self, model: PathLike = DEFAULT_MODEL, *, stats: PathLike | None = None, **settings: Any
     ) -> None:
@@ -112,14 +115,17 @@ class Adapter:
                 "an adapted ResNet normalises by each batch, and so cannot answer one image: give "
                 'a ViT, or method="neo"'
             )
-        statistics = statistics_of(checkpoint, stats)
-        statistics = choose_statistics(statistics, stats and os.fspath(stats), checkpoint, choice)
+        given = None if stats is None else statistics_of(checkpoint, stats)
+        statistics = choose_statistics(given, str(stats), checkpoint, choice)
+        statistics = statistics or statistics_of(checkpoint, None)  # for the drift score alone
         side = checkpoint.config.image_size
         self._pipeline = Pipeline(side, resize_for(reading.preprocess, checkpoint.resize), True)
         needs = choice.needs
         if statistics is not None:
             needs |= {SIGNATURE} & statistics.entries.keys()
-            warn_of_weak_statistics(statistics, needs, self._pipeline.describe((256, 256)))
+            warn_of_weak_statistics(
+                statistics, choice._replace(needs=needs), self._pipeline.describe((side, side))
+            )
         self._source = jax.device_put(Frozen(checkpoint.weights, needed_arrays(statistics, needs)))
         self._names = display_names(checkpoint.class_names, checkpoint.config.classes)
 
@@ -183,8 +189,7 @@ class Adapter:
     def reset(self) -> None:
         """Forgets all that was learnt."""
         with self._lock:
-            self._now = Snapshot(self._init(self._source))
-            self._report: _Report | None = None
+            self._now, self._report = Snapshot(self._init(self._source)), None
 
     def save(self, path: PathLike) -> None:
         """Writes all that was learnt, and the images that still wait. It replaces an older save."""

@@ -16,9 +16,11 @@ from attent_jax.core.progress import progress
 from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.core.settings import (
     DEFAULT_MODEL,
+    RECIPES,
     ComputeSettings,
     DataSettings,
     MethodSettings,
+    group_at,
     setting,
 )
 from attent_jax.data.batches import Segment, Unreadable, load_batches, report_unreadable
@@ -37,12 +39,14 @@ from attent_jax.models.load import load_checkpoint
 from attent_jax.models.sown import SownModel
 from attent_jax.models.vit import ViT
 
+Metrics = list[dict[str, np.ndarray]]  # of each step
+
 # Those of scikit-image's bundled photos that are CC0 or in the public domain.
 _PHOTOS = ("chelsea", "coffee", "rocket", "astronaut")
 _SHOWN = 4
-_STEPS, _BATCH_SIZE = 12, 8
-# The paper takes 782 steps at 0.001. A dozen steps need a far higher rate to show anything.
-_METHOD = MethodSettings("attent", lr=0.05)
+_STEPS, _BATCH_SIZE = 3, 16
+# The maps are drawn by the plain model, which has no place for recoloured tokens.
+_METHOD = group_at(RECIPES["fast"], MethodSettings, recipe="fast", recolour="patches", gather=0)
 
 
 @dataclass(frozen=True)
@@ -74,15 +78,15 @@ def demo(settings: Demo) -> None:
 
     corrupted = replace(stream, order=shown)
     clean = replace(corrupted, pipeline=replace(stream.pipeline, corruption=None))
-    adapted = _adapt(checkpoint, stream)
+    adapted, steps = _adapt(checkpoint, stream)
     columns = {
         "clean": _look(checkpoint, {}, clean),
         "corrupted": _look(checkpoint, {}, corrupted),
         "adapted": _look(checkpoint, adapted, corrupted),
     }
     path = next(p for n in count(1) if not (p := _picture_path(n)).exists())
-    _print_report(columns, corruption)
-    save_attention_figure(columns, f"Attent under {corruption}", path)
+    _print_report(columns, corruption, steps)
+    save_attention_figure(columns, f"The fast recipe under {corruption}", path)
     print(f"The attention maps are in {path}")
 
 
@@ -108,23 +112,24 @@ def _bundled_views() -> Dataset:
     return Dataset("bundled photos", _STEPS * _BATCH_SIZE, record, listing="")
 
 
-def _adapt(checkpoint: Checkpoint, stream: Segment) -> Weights:
+def _adapt(checkpoint: Checkpoint, stream: Segment) -> tuple[Weights, Metrics]:
     team, choice = everyone(), choose_method(_METHOD)
     plan = plan_run(checkpoint.config, [stream], team, ComputeSettings(_BATCH_SIZE))
     method = choice.build(plan.model)
     frozen = Frozen(checkpoint.weights, needed_arrays(shipped_statistics(checkpoint), choice.needs))
     batches = load_batches([stream], _BATCH_SIZE, skip_unreadable=True)
     unreadable: dict[int, Unreadable] = {}
-    images = 0
+    images, steps = 0, []
     with progress("adapting", len(stream.order)) as advance:
         for last in run_online(
             method.init, method.step, frozen, batches, _BATCH_SIZE, team.devices
         ):
             unreadable.update(last.batch.unreadable)
             images += len(last.ids)
+            steps.append(last.metrics)
             advance(len(last.batch.whole))
     report_unreadable(list(unreadable.values()), images)
-    return jax.device_get(method.adapted_weights(frozen, last.state))
+    return jax.device_get(method.adapted_weights(frozen, last.state)), steps
 
 
 def _look(checkpoint: Checkpoint, adapted: Weights, segment: Segment) -> list[Panel]:
@@ -152,15 +157,20 @@ def _predict_and_attend(
     return jax.nn.softmax(outputs.logits[0]), attention[0, :, :, 0].mean(axis=(0, 1))
 
 
-def _print_report(columns: dict[str, list[Panel]], corruption: Corruption) -> None:
+def _print_report(columns: dict[str, list[Panel]], corruption: Corruption, steps: Metrics) -> None:
     print(f"\n{'photo':24}" + "".join(f"{title:28}" for title in columns).rstrip())
     for row in zip(*columns.values(), strict=True):
         print(f"{row[0].file[-22:]:24}" + "".join(f"{p.caption:27} " for p in row).rstrip())
     clean, before, after = ([panel.prediction for panel in panels] for panels in columns.values())
     agree_before, agree_after = (sum(map(str.__eq__, clean, other)) for other in (before, after))
+    drift = np.median([step["drift"] for step in steps])
+    adapting, varied = (sum(step[name] for step in steps) for name in ("adapting", "varied"))
     print(
-        f"\nUnder {corruption}, {agree_before} of {len(clean)} answers match the clean photo's "
-        f"before adapting, and {agree_after} after.\n"
+        f"\nUnder {corruption} the drift score is {drift:.1f}, and above 1 the recipe adapts.\n"
+        f"It recoloured {adapting} of {len(steps)} batches. {varied} showed enough classes to take "
+        "a gradient step on.\n"
+        f"{agree_before} of {len(clean)} answers match the clean photo's before adapting, and "
+        f"{agree_after} after.\n"
         "So few scenes are an illustration, not a measurement: the model adapted on these same\n"
-        f"scenes, for {_STEPS} steps at a rate of {_METHOD.lr}. Use `attent adapt` to measure."
+        "scenes. Use `attent adapt --recipe fast` to measure."
     )

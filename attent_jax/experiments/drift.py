@@ -69,7 +69,7 @@ def drift(settings: Drift) -> None:
     source = choose_statistics(given, settings.stats, checkpoint, choice)
     assert source is not None
     segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
-    warn_of_weak_statistics(source, choice.needs, check_preprocessing(segments[0]))
+    warn_of_weak_statistics(source, choice, check_preprocessing(segments[0]))
     team = everyone()
     plan = plan_run(checkpoint.config, segments, team, ComputeSettings(_BATCH_SIZE))
 

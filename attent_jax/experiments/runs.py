@@ -193,7 +193,7 @@ def as_task(
     subset = segments[0].dataset.class_subset
     arrays = needed_arrays(statistics, choice.needs, subset)
     if statistics is not None and choice.needs:
-        warn_of_weak_statistics(statistics, choice.needs, preprocessing)
+        warn_of_weak_statistics(statistics, choice, preprocessing)
     checkpoint = with_classes(inputs.checkpoint, subset) if subset else inputs.checkpoint
 
     config, compute, memory = checkpoint.config, settings.compute, settings.execution.memory

@@ -57,7 +57,8 @@ def choose_statistics(
     check_identity(statistics, which, checkpoint)
     if missing := sorted(choice.needs - set(statistics.entries)):
         method = choice.settings.method + ",drift" * (SIGNATURE in choice.needs)
-        data = " on labelled images" if "class_means" in missing else ""
+        labelled = " on labelled images, or leave cfa out of --method"
+        data = labelled if "class_means" in missing else ""
         raise InputError(
             f"{which} have no {' or '.join(missing)}, which {method} needs: run "
             f"`attent collect --for {method}`{data}"
@@ -81,8 +82,9 @@ def needed_arrays(
 
 
 def warn_of_weak_statistics(
-    statistics: Statistics, needs: frozenset[str], preprocessing: str
+    statistics: Statistics, choice: MethodChoice, preprocessing: str
 ) -> None:
+    needs = choice.needs
     # Images that need no preprocessing were prepared elsewhere, and how is not known.
     if preprocessing != statistics.preprocessing and "none" not in (
         preprocessing,
@@ -94,7 +96,7 @@ def warn_of_weak_statistics(
             preprocessing,
         )
     more = "which is too few; run `attent collect` on more"
-    if "class_means" in needs:
+    if "class_means" in needs and choice.settings.recipe != "fast":  # tuned with one a class
         typical = np.median(statistics.entries["class_means"].values[:, 0])
         if typical < _ENOUGH_IMAGES:
             log.warning("the class means come from about %g image(s) a class, %s", typical, more)

@@ -57,7 +57,7 @@ class Gathered(NamedTuple):
     inner: Any
     images: Images  # those of all devices
     ids: Int[Array, "room"]
-    count: Int[Array, ""]
+    filled: Int[Array, ""]
 
 
 def gathering(method: Method, room: int, batch_size: int, side: int) -> Method:
@@ -71,10 +71,10 @@ def gathering(method: Method, room: int, batch_size: int, side: int) -> Method:
     def step(frozen: Frozen, state: Gathered, batch: Batch) -> tuple[Gathered, StepInfo]:
         rows = batch.rows
         # Padding goes past the end, where it is dropped.
-        places = rows.gather(jnp.where(rows.mask, state.count + rows.places(), room))
+        places = rows.gather(jnp.where(rows.mask, state.filled + rows.places(), room))
         pixels = state.images.at[places].set(rows.gather(batch.images).astype("uint8"), mode="drop")
         ids = state.ids.at[places].set(rows.gather(batch.ids), mode="drop")
-        count = state.count + rows.count().astype(jnp.int32)
+        count = state.filled + rows.count().astype(jnp.int32)
         own_rows = rows.replace(mask=rows.scatter(jnp.arange(room) < count))
         whole = Batch(rows.scatter(pixels), own_rows, rows.scatter(ids))
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +62,8 @@ def read_npz(path: Path) -> Checkpoint:
 
 def _with_note(checkpoint: Checkpoint, text: bytes, path: Path) -> Checkpoint:
     note = parse_versioned_json(text, path, NOTE_VERSION)
-    stated = {name: tuple(x) if isinstance(x, list) else x for name, x in note["config"].items()}
+    stated: dict[str, Any] = note["config"]
+    stated |= {name: tuple(stated[name]) for name in ("pixel_mean", "pixel_std")}
     return replace(
         checkpoint,
         config=replace(checkpoint.config, **stated),

@@ -5,7 +5,7 @@ from dataclasses import fields
 from statistics import fmean, mode, stdev
 from typing import Any, NamedTuple, TypeVar
 
-from attent_jax.core.settings import MethodSettings
+from attent_jax.core.settings import RECIPES, MethodSettings
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
 from attent_jax.experiments.grids.grid_file import DEPARTURES, Grid
 from attent_jax.experiments.grids.points import Point
@@ -52,10 +52,14 @@ def without(point: Point, keys: Iterable[str]) -> tuple:
 def varying(cells: Sequence[CellResult]) -> list[str]:
     """The keys that tell entries apart. A setting is None where a method does not read it."""
     values = {key: {cell.point[key] for cell in cells} for key in cells[0].point}
+    implied = set()
+    if len(values["recipe"]) > 1:  # its name stands for all that it sets
+        implied = {key for name in values["recipe"] for key in RECIPES[name]} - {"method"}
+        implied -= {key for cell in cells for key in departures_of(cell.point)}
     return [
         key
         for key, found in values.items()
-        if key not in (*AVERAGED, DEPARTURES)
+        if key not in (*AVERAGED, DEPARTURES, *implied)
         and len(found - {None} if key in _METHOD_SETTINGS else found) > 1
     ]
 
