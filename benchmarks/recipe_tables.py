@@ -34,6 +34,8 @@ def agreement(stream):
 
 def alarms(stream):
     scores = np.array(RESULTS[stream, "fast"]["drift"])
+    if not len(scores):
+        return "no score"
     return f"{(scores > 1).sum()} of {len(scores)} | {np.median(scores):.2f} | {scores.max():.2f}"
 
 

@@ -78,6 +78,9 @@ def test_a_bad_image_raises_and_changes_nothing(make, tmp_path):
             adapter.predict(broken)
         given.append(adapter.predict(image).probabilities)
     np.testing.assert_array_equal(given, expected)
+    for one in (IMAGES[0], IMAGES[0, ..., 0], Image.new("RGB", (9, 9)), "a.png"):
+        with pytest.raises(InputError, match="takes many"):
+            adapter.predict_each(one)
 
 
 def test_frozen_it_learns_nothing_and_still_scores_drift(make, world):
@@ -87,7 +90,7 @@ def test_frozen_it_learns_nothing_and_still_scores_drift(make, world):
     source = jax.nn.softmax(plain_outputs(world.model, IMAGES).logits)
     np.testing.assert_allclose(answers(adapter), source, atol=1e-4)
     assert adapter.drift > 1
-    adapter.freeze(False)
+    adapter.unfreeze()
     assert np.abs(answers(adapter) - source).max() > 0.01
     answers(adapter, scenes(24))
     assert adapter.drift < 1
@@ -132,7 +135,7 @@ def test_threads_lose_no_image_and_no_step(make):
 def test_it_counts_collapses(make):
     adapter = make(method="tent", lr=3, clip_norm=0, batch_size=32)
     answers(adapter, scenes(256))
-    assert adapter.collapses > 0
+    assert adapter.collapses == 1
 
 
 @pytest.mark.parametrize(
@@ -141,6 +144,9 @@ def test_it_counts_collapses(make):
         ({"learning_rate": 1}, "unknown setting"),
         ({"lr": "0.1"}, "give a number"),
         ({"recipe": "quick"}, "paper, fast"),
+        ({"seed": np.int64(-1)}, "out of range"),
+        ({"optimizer": "adam", "momentum": np.float32(1)}, "below 1"),
+        ({"drift": "steer", "batch_size": 3}, "--gather"),
         ({"stats": None}, "attent collect"),
     ],
 )

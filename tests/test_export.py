@@ -29,7 +29,8 @@ def test_an_export_answers_as_the_run_does_once_it_has_stopped_learning(
     attent, world, tmp_path, method, name
 ):
     images, out = dimmed(scenes(32)), tmp_path / "new" / name
-    flags = ("--lr", 0.3, "--batch-size", 8, "--recolour", "patches", "--learn-for", 24)
+    flags = ("--lr", 0.3, "--batch-size", 8, "--learn-for", 24)
+    flags += ("--recolour", "patches") * ("recolour" in method)
     run = world.adapt(attent, images, *flags, method=method)
     attent("export", run.folder, "--out", out)
     logits = plain_outputs(out, images[24:]).logits
@@ -48,17 +49,19 @@ def test_an_export_answers_as_the_run_does_once_it_has_stopped_learning(
 @pytest.mark.parametrize("model", ["hf", "timm_mean", "timm_mean_no_token", "timm_token"])
 def test_an_npz_loses_nothing_that_googles_layout_has_no_place_for(attent, tmp_path, model):
     photos = samples.write_photos(tmp_path / "photos", ["a.png", "b.png"])
-    run = attent.adapt(photos, "--lr", 0, model=CHECKPOINTS / model, method="tent")
+    run = attent.adapt(photos, model=CHECKPOINTS / model, method="neo")
     attent("export", run.folder, "--out", tmp_path / "model.npz")
     before, after = (load_checkpoint(str(x)) for x in (CHECKPOINTS / model, tmp_path / "model.npz"))
-    for part in ("config", "class_names", "resize", "fingerprint"):
+    for part in ("config", "class_names", "resize"):
         assert getattr(after, part) == getattr(before, part)
+    changed = [name for name, w in before.weights.items() if (w != after.weights[name]).any()]
+    assert changed == ["head/bias"]
     if model == "hf":
         theirs = samples.to_google_layout(samples.hf_tensors(), heads=2)
         written = dict(np.load(tmp_path / "model.npz"))
         assert written.keys() - theirs.keys() == {"attent_jax"}
-        for name, array in theirs.items():
-            np.testing.assert_array_equal(written[name], array, strict=True)
+        for name in theirs.keys() - {"head/bias"}:
+            np.testing.assert_array_equal(written[name], theirs[name], strict=True)
     if "mean" in model:
         assert ".npz" in attent.refuses("export", run.folder, "--out", tmp_path / "folder")
         assert not (tmp_path / "folder").exists()
@@ -74,6 +77,13 @@ def test_what_cannot_be_folded_is_refused_with_the_nearest_that_can(
     run = world.adapt(attent, scenes(4), method=method)
     assert advice in attent.refuses("export", run.folder, "--out", tmp_path / "model")
     assert not (tmp_path / "model").exists()
+
+
+def test_a_run_that_ends_at_rest_is_not_passed_off_as_adapted(attent, world, tmp_path):
+    images = np.concatenate([dimmed(scenes(16)), scenes(16)])
+    flags = ("--drift", "steer", "--batch-size", 16, "--recolour", "patches")
+    run = world.adapt(attent, images, *flags, method="recolour")
+    assert "--drift off" in attent.refuses("export", run.folder, "--out", tmp_path / "model")
 
 
 def test_the_model_must_be_the_runs_and_nothing_is_overwritten(attent, pets, tmp_path):

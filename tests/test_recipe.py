@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from attent_jax import Batch, load
+from attent_jax import Batch, InputError, load, make_method
+from attent_jax.core.settings import MethodSettings
 from attent_jax.engine.team import Team
+from attent_jax.methods.catalogue import Conditions
+from attent_jax.methods.choice import choose_method
 from attent_jax.methods.drift import read_drift
 from tests import samples
 from tests.soak import assert_same_run
@@ -60,6 +63,7 @@ def test_few_scenes_are_never_learnt_from(attent, world):
     )
     run = world.adapt(attent, frames, *FAST)
     assert run.column("adapting", int, "steps") == [0, 0]
+    assert run.column("drift", str, "steps") == ["", ""]
     assert run.column("prediction", int) == world.classes(frames).tolist()
 
 
@@ -128,6 +132,23 @@ def test_flags_override_the_recipe_and_a_config_takes_it(attent, world, tmp_path
     model = ("--model", world.model, "--stats", world.stats, "--out", tmp_path / "grid")
     table = attent("evaluate", tmp_path / "own.toml", "--data", tmp_path / "data.npz", *model)
     assert "| method | recipe | ours |" in table
+
+
+def test_each_cell_of_a_sweep_starts_over_with_its_own_settings():
+    def program(drift, lr, seed=0):
+        return choose_method(MethodSettings("deyo", lr, drift=drift), Conditions(seed=seed)).program
+
+    assert program("record", 0.1) == program("record", 0.2, seed=1)
+    assert len({program("steer", 0.1), program("steer", 0.2), program("steer", 0.1, 1)}) == 3
+
+
+def test_gathering_refuses_batches_that_it_has_no_room_for(world):
+    model, frozen = load(world.model)
+    with pytest.raises(InputError, match="give batch_size"):
+        make_method(model, "tent", gather=4)
+    method = make_method(model, "tent", gather=4, batch_size=1)
+    with pytest.raises(InputError, match="larger than"):
+        method.step(frozen, method.init(frozen), Batch.of(scenes(16)))
 
 
 def test_the_command_answers_in_one_line(attent, world, tmp_path):

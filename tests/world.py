@@ -71,7 +71,8 @@ def make_world(folder):
     tensors["classifier.weight"] = kernel.T.astype(np.float32)
     tensors["classifier.bias"] = (-features.mean(0) @ kernel).astype(np.float32)
     samples.save_npz(model, samples.to_google_layout(tensors, heads=2))
-    np.savez(folder / "clean.npz", images=scenes(256, seed=0))
+    world, clean = World(model, folder / "stats"), scenes(256, seed=0)
+    np.savez(folder / "clean.npz", images=clean, labels=world.classes(clean))
     words = ("collect", "--data", folder / "clean.npz", "--model", model, "--out", folder / "stats")
     assert main(list(map(str, words))) == 0
-    return World(model, folder / "stats")
+    return world

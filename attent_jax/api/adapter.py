@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from attent_jax.api.functions import PathLike, on_one_device, statistics_of
-from attent_jax.api.images import pixels_of
+from attent_jax.api.functions import PathLike, Seeding, on_one_device, statistics_of
+from attent_jax.api.images import is_one_image, pixels_of
 from attent_jax.api.saving import Snapshot, read_snapshot, write_snapshot
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model
 from attent_jax.core.errors import InputError
@@ -28,7 +28,6 @@ from attent_jax.core.settings import (
     Preprocess,
     checked_keywords,
     group_at,
-    setting,
 )
 from attent_jax.core.trees import strongly_typed
 from attent_jax.data.classes import display_names
@@ -36,12 +35,12 @@ from attent_jax.data.pipeline import Pipeline, resize_for
 from attent_jax.engine.jobs import Job
 from attent_jax.experiments.export import check_exportable, write_adapted
 from attent_jax.experiments.inputs import check_method_suits, model_fingerprints, open_model
-from attent_jax.experiments.runs import conditions
 from attent_jax.experiments.source_statistics import (
     choose_statistics,
     needed_arrays,
     warn_of_weak_statistics,
 )
+from attent_jax.methods.catalogue import Conditions
 from attent_jax.methods.choice import choose_method, images_a_step, staged_vit
 from attent_jax.methods.collapse import COLLAPSE_WARNING
 from attent_jax.methods.drift import read_drift
@@ -60,9 +59,8 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class _Reading:
-    preprocess: Preprocess = setting("paper", "resize and crop")
-    seed: int = setting(0, "of a method's random draws")
+class _Reading(Seeding):
+    preprocess: Preprocess = "paper"
 
 
 class _Report(NamedTuple):
@@ -100,13 +98,12 @@ class Adapter:
         self, model: PathLike = DEFAULT_MODEL, *, stats: PathLike | None = None, **settings: Any
     ) -> None:
         groups = (ModelSettings, MethodSettings, ComputeSettings, _Reading)
-        values = checked_keywords(settings | {"model": os.fspath(model)}, *groups)
+        values = checked_keywords(settings | {"model": model}, *groups)
         named, reading = group_at(values, ModelSettings), group_at(values, _Reading)
         size = group_at(values, ComputeSettings).batch_size
         size = images_a_step(group_at(values, MethodSettings), size)  # this object gathers
         compute = group_at(values, ComputeSettings, batch_size=size)
-        run = conditions(size, reading.seed, "continual")
-        choice = choose_method(group_at(values, MethodSettings), run)
+        choice = choose_method(group_at(values, MethodSettings), Conditions(size, reading.seed))
 
         self._checkpoint = checkpoint = open_model(named)
         check_method_suits(choice, checkpoint, named.model)
@@ -163,13 +160,18 @@ class Adapter:
 
     def predict_each(self, images: Iterable[Any]) -> Iterator[Answer]:
         """Answers each before it asks for the next, so the images may never end."""
-        if isinstance(images, str | bytes | os.PathLike):
+        if is_one_image(images):
             raise InputError("`predict_each` takes many images: give a list, or call `predict`")
         return map(self.predict, images)
 
     @property
     def drift(self) -> float | None:
-        """Of the last whole batch: above 1, the input has shifted. None before the first one."""
+        """Of the last whole batch: above 1, the input has shifted.
+
+        None before the first, and for a batch of fewer than four different scenes.
+        """
+        if SIGNATURE not in self._source.statistics:
+            raise InputError("the drift score needs stats: run `attent collect --for drift`")
         with self._lock:
             return self._settled().drift
 
@@ -179,12 +181,16 @@ class Adapter:
         with self._lock:
             return self._settled().collapses
 
-    def freeze(self, frozen: bool = True) -> None:
-        """Stops learning, or with False goes on. The drift score is still kept up."""
+    def freeze(self) -> None:
+        """Stops learning. The drift score is still kept up."""
         with self._lock:
-            if frozen != self._frozen:  # no batch is learnt from that was gathered while frozen
-                self._now = self._now._replace(waiting=())
-            self._frozen = frozen
+            self._frozen = True
+
+    def unfreeze(self) -> None:
+        """Learns again, from the next image on."""
+        with self._lock:
+            if self._frozen:
+                self._now, self._frozen = self._now._replace(waiting=()), False
 
     def reset(self) -> None:
         """Forgets all that was learnt."""

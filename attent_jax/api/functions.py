@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import flax.linen as nn
@@ -15,24 +16,27 @@ from attent_jax.core.paths import as_path
 from attent_jax.core.settings import (
     DEFAULT_MODEL,
     ComputeSettings,
+    DataSettings,
     MethodSettings,
     ModelSettings,
+    Precision,
     checked_keywords,
     group_at,
 )
 from attent_jax.core.trees import strongly_typed
 from attent_jax.engine.team import Team
-from attent_jax.experiments.inputs import open_model
+from attent_jax.experiments.inputs import open_model, require_head
 from attent_jax.experiments.planning import hardware_of
-from attent_jax.experiments.runs import conditions
 from attent_jax.experiments.source_statistics import (
     check_identity,
     fits_shipped_statistics,
     shipped_statistics,
 )
-from attent_jax.methods.choice import MethodChoice, choose_method
+from attent_jax.methods.catalogue import Conditions
+from attent_jax.methods.choice import MethodChoice, choose_method, staged_vit
 from attent_jax.models.build import build_model
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.parameters import layer_norms
 from attent_jax.models.sown import SownModel
 from attent_jax.stats.measure import Labels, add_batch, measuring_step
@@ -46,16 +50,21 @@ _NEED_OUR_LAYOUT = {"eta", "eata", "roid", "t3a", "neo", "foa"}
 
 
 def load(
-    model: PathLike = DEFAULT_MODEL, *, stats: PathLike | None = None, **settings: Any
+    model: PathLike = DEFAULT_MODEL,
+    *,
+    stats: PathLike | None = None,
+    image_size: int | None = None,
+    precision: Precision = "float32",
+    images_a_device: int = 64,
 ) -> tuple[Model, Frozen]:
     """Any `--model`, with its weights and source statistics. It takes RGB from 0 to 255.
 
-    The settings are `image_size`, `precision`, and the `batch_size` of one device.
+    `images_a_device` plans the memory of a step, and changes no result.
     """
-    values = checked_keywords(
-        settings | {"model": os.fspath(model)}, ModelSettings, ComputeSettings
-    )
+    given = {"image_size": image_size, "precision": precision, "batch_size": images_a_device}
+    values = checked_keywords(given | {"model": model}, ModelSettings, ComputeSettings)
     checkpoint = open_model(group_at(values, ModelSettings))
+    require_head(checkpoint, values["model"])
     statistics = statistics_of(checkpoint, stats)
     arrays = {} if statistics is None else statistics.arrays()
     frozen = Frozen(checkpoint.weights, jax.tree.map(jnp.asarray, arrays))
@@ -90,12 +99,26 @@ def from_flax(
     return SownModel(module, call_options), Frozen(flatten_dict(params, sep="/"), {})
 
 
+@dataclass(frozen=True)
+class Seeding:
+    seed: int = 0  # of a method's random draws
+
+    def __post_init__(self) -> None:
+        DataSettings(seed=self.seed)
+
+
 def _choice(model: Model, settings: Mapping[str, Any]) -> MethodChoice:
-    values = checked_keywords(settings, MethodSettings, ComputeSettings)
+    values = checked_keywords(settings, MethodSettings, ComputeSettings, Seeding)
     if "precision" in values:
         raise InputError("precision belongs to the model: give it to `load`")
-    batch_size = group_at(values, ComputeSettings).batch_size
-    choice = choose_method(group_at(values, MethodSettings), conditions(batch_size, 0, "reset"))
+    if settings.get("gather") and "batch_size" not in values:
+        raise InputError("gather needs the size of your batches: give batch_size")
+    run = Conditions(group_at(values, ComputeSettings).batch_size, group_at(values, Seeding).seed)
+    choice = choose_method(group_at(values, MethodSettings), run)
+    for part in choice.staged_parts:
+        staged_vit(model, part)
+    if choice.reads_entropy and not isinstance(model, FastViT | SownModel):
+        raise InputError(f"{choice.settings.method} reads attention: give a ViT, or use tent")
     if isinstance(model, SownModel):
         if refused := _NEED_OUR_LAYOUT & set(choice.settings.method.split("+")):
             raise InputError(f"{min(refused)} needs a model from `load`: choose another method")
@@ -107,7 +130,8 @@ def _choice(model: Model, settings: Mapping[str, Any]) -> MethodChoice:
 def make_method(model: Model, method: str | None = None, **settings: Any) -> Method:
     """Pure `init`, `step` and `predict`. The settings are the method's flags, such as `lr=0.01`.
 
-    `batch_size`, over all devices, is read by `gather` and by rates that scale with it.
+    `batch_size`, over all devices, is read by `gather` and by rates that scale with it. `seed`
+    fixes the random draws.
     """
     choice = _choice(model, settings | {"method": method})
     built = choice.build(model)

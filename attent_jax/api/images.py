@@ -15,6 +15,14 @@ from attent_jax.data.decode import UnreadableImageError, check_pixel_count, deco
 from attent_jax.data.pipeline import Pipeline
 
 
+def is_one_image(given: Any) -> bool:
+    """An array's rows would each pass for a grey image."""
+    shape = getattr(given, "shape", None)
+    if shape is None:
+        return isinstance(given, str | bytes | os.PathLike | Image.Image)
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+
+
 def pixels_of(image: Any, pipeline: Pipeline) -> Bytes:
     name = os.fspath(image) if isinstance(image, str | os.PathLike) else "the image"
     try:
@@ -38,7 +46,7 @@ def _source(image: Any, apply_exif: bool) -> Path | bytes | np.ndarray:
     array = np.asarray(image)
     if array.dtype != np.uint8:  # its white could be 1 or 255, or it could be normalised already
         raise InputError(f"the array is {array.dtype}: give uint8 RGB, from 0 to 255")
-    if not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
+    if not is_one_image(array):
         raise InputError(
             f"the array has the shape {array.shape}: give (height, width, 3), or give a batch to "
             "`predict_each`"

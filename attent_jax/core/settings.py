@@ -1,8 +1,10 @@
 """Every setting, defined once for the flags and for the saved result."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
+from numbers import Integral, Real
 from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -30,7 +32,7 @@ OnCollapse = Literal["warn", "undo", "ignore"]
 RECIPES: dict[str, dict[str, Any]] = {
     "paper": {},
     "fast": {
-        "method": "recolour+attent+shot-im",
+        "method": "recolour+attent+shot-im+cfa",
         "optimizer": "adam",
         "lr": 0.002,
         "learn_from": "varied",
@@ -69,7 +71,10 @@ def checked_value(setting: Field, value: Any, where: str) -> Any:
                 f"{where} {value!r} is unknown: choose from {', '.join(get_args(kind))}"
             )
         return value
-    if type(value) is not kind and (kind, type(value)) != (float, int):
+    if kind is str and isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    wanted = {int: Integral, float: Real}.get(kind, kind)
+    if not isinstance(value, wanted) or (isinstance(value, bool) and kind is not bool):
         raise InputError(f"{where} {value!r} is of the wrong kind: give {_IN_WORDS[kind]}")
     return kind(value)
 
@@ -180,6 +185,8 @@ class MethodSettings:
     def __post_init__(self) -> None:
         check_range("--lr", self.lr, 0)
         check_range("--momentum", self.momentum, 0, 1)
+        if self.optimizer == "adam" and self.momentum == 1:
+            raise InputError("Adam divides by 1 less the --momentum: give one below 1")
         check_range("--clip-norm", self.clip_norm, 0)
         check_range("--moments", self.moments, 1, HIGHEST_MOMENT)
         check_range("--attent-weight", self.attent_weight, 0)
@@ -202,6 +209,11 @@ class ComputeSettings:
         check_range("--batch-size", self.batch_size, 1, MAX_BATCH_SIZE)
 
 
+def with_recipe(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings by name, with the defaults of the recipe among them."""
+    return RECIPES[given.get("recipe", MethodSettings.recipe)] | dict(given)
+
+
 def checked_keywords(given: Mapping[str, Any], *groups: Any) -> dict[str, Any]:
     """Flags as a Python caller gives them, with the recipe's defaults for those that are not."""
     known = {setting.name: setting for group in groups for setting in fields(group)}
@@ -212,7 +224,7 @@ def checked_keywords(given: Mapping[str, Any], *groups: Any) -> dict[str, Any]:
         for name, value in given.items()
         if value is not None
     }
-    return RECIPES[values.get("recipe", MethodSettings.recipe)] | values
+    return with_recipe(values)
 
 
 def group_at(values: Mapping[str, Any], group: type[Group], **others: Any) -> Group:

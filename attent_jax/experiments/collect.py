@@ -181,7 +181,7 @@ def measurable(
     if asked and "class_tokens" in asked:
         require_class_token(checkpoint, model)
     if asked and asked & set(EARLY):
-        require_stages(checkpoint, model, "recolouring, like the drift score,")
+        require_stages(checkpoint, "recolouring, like the drift score,")
     if not has_stages(checkpoint.config):
         names = names - set(EARLY)
     if not isinstance(checkpoint.config, ViTConfig):

@@ -16,12 +16,12 @@ from attent_jax.core.progress import progress
 from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.core.settings import (
     DEFAULT_MODEL,
-    RECIPES,
     ComputeSettings,
     DataSettings,
     MethodSettings,
     group_at,
     setting,
+    with_recipe,
 )
 from attent_jax.data.batches import Segment, Unreadable, load_batches, report_unreadable
 from attent_jax.data.classes import display_names
@@ -46,7 +46,7 @@ _PHOTOS = ("chelsea", "coffee", "rocket", "astronaut")
 _SHOWN = 4
 _STEPS, _BATCH_SIZE = 3, 16
 # The maps are drawn by the plain model, which has no place for recoloured tokens.
-_METHOD = group_at(RECIPES["fast"], MethodSettings, recipe="fast", recolour="patches", gather=0)
+_METHOD = group_at(with_recipe({"recipe": "fast", "recolour": "patches"}), MethodSettings)
 
 
 @dataclass(frozen=True)
@@ -163,10 +163,11 @@ def _print_report(columns: dict[str, list[Panel]], corruption: Corruption, steps
         print(f"{row[0].file[-22:]:24}" + "".join(f"{p.caption:27} " for p in row).rstrip())
     clean, before, after = ([panel.prediction for panel in panels] for panels in columns.values())
     agree_before, agree_after = (sum(map(str.__eq__, clean, other)) for other in (before, after))
-    drift = np.median([step["drift"] for step in steps])
+    scores = [step["drift"] for step in steps if not np.isnan(step["drift"])]
+    drift = f"{np.median(scores):.1f}" if scores else "unknown, for want of four different scenes"
     adapting, varied = (sum(step[name] for step in steps) for name in ("adapting", "varied"))
     print(
-        f"\nUnder {corruption} the drift score is {drift:.1f}, and above 1 the recipe adapts.\n"
+        f"\nUnder {corruption} the drift score is {drift}. Above 1, the recipe adapts.\n"
         f"It recoloured {adapting} of {len(steps)} batches. {varied} showed enough classes to take "
         "a gradient step on.\n"
         f"{agree_before} of {len(clean)} answers match the clean photo's before adapting, and "

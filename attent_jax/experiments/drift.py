@@ -1,5 +1,6 @@
 """`attent drift`: has my data shifted?"""
 
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -34,7 +35,7 @@ from attent_jax.experiments.source_statistics import (
     warn_of_weak_statistics,
 )
 from attent_jax.methods.choice import choose_method, staged_vit
-from attent_jax.methods.drift import FEWEST_SCENES, read_drift
+from attent_jax.methods.drift import read_drift
 from attent_jax.stats.statistics import load_statistics
 
 _BATCH_SIZE = 32
@@ -64,7 +65,7 @@ def drift(settings: Drift) -> None:
     opened = open_images(settings.data, settings.reading, corruptions, settings.corruption.frost)
     given = None if settings.stats is None else load_statistics(as_path(settings.stats))
     checkpoint = open_model(settings.model)
-    require_stages(checkpoint, settings.model.model, "the drift score")
+    require_stages(checkpoint, "the drift score")
     choice = choose_method(MethodSettings("source", drift="record"))
     source = choose_statistics(given, settings.stats, checkpoint, choice)
     assert source is not None
@@ -76,7 +77,7 @@ def drift(settings: Drift) -> None:
     def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
         reading, _ = read_drift(staged_vit(plan.model, "--drift"), frozen, batch)
         no_answers = jnp.zeros((len(batch.images), 1))
-        return state, StepInfo(no_answers, {"drift": reading.score, "scenes": reading.scenes})
+        return state, StepInfo(no_answers, {"drift": reading.score})
 
     frozen = Frozen(checkpoint.weights, needed_arrays(source, choice.needs))
     skip = settings.reading.skip_unreadable
@@ -87,7 +88,7 @@ def drift(settings: Drift) -> None:
     for done in run_online(lambda _: None, step, frozen, batches, plan.batch_size, team.devices):
         unreadable += done.batch.unreadable.values()
         counts[done.batch.segment] += len(done.ids)
-        if done.metrics["scenes"] > FEWEST_SCENES:
+        if not math.isnan(done.metrics["drift"]):
             scores[done.batch.segment].append(done.metrics["drift"].item())
     report_unreadable(unreadable, sum(counts))
     if not all(scores):

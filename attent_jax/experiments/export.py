@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError, reading
 from attent_jax.core.paths import as_path
@@ -90,6 +92,11 @@ def write_adapted(
         raise InputError(
             "only a ViT can be exported, and an adapted ResNet normalises by each batch: take its "
             "parameters from the run's params folder"
+        )
+    if all(np.array_equal(values, source.weights[name]) for name, values in adapted.items()):
+        raise InputError(
+            "the adapted weights are the source's, because nothing was learnt or the last batch "
+            "was not shifted: adapt on shifted images alone, or with --drift off"
         )
     checkpoint = replace(source, weights=source.weights | adapted)
     origin = {

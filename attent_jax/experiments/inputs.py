@@ -24,7 +24,7 @@ from attent_jax.data.decode import UnreadableImageError, decode
 from attent_jax.data.listing import list_images
 from attent_jax.data.pipeline import Pipeline, resize_for
 from attent_jax.data.sources import open_data
-from attent_jax.methods.choice import MethodChoice
+from attent_jax.methods.choice import MethodChoice, no_stages
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.config import ViTConfig
 from attent_jax.models.load import load_checkpoint
@@ -72,18 +72,15 @@ def require_class_token(checkpoint: Checkpoint, model: str) -> None:
         raise InputError(f"foa reads a class token, and --model {model} has none: give such a ViT")
 
 
-def require_stages(checkpoint: Checkpoint, model: str, part: str) -> None:
+def require_stages(checkpoint: Checkpoint, part: str) -> None:
     if not has_stages(checkpoint.config):
-        raise InputError(
-            f"{part} works between a ViT's blocks, and --model {model} is a ResNet or has only "
-            "one: give a ViT"
-        )
+        raise no_stages(part)
 
 
 def check_method_suits(choice: MethodChoice, checkpoint: Checkpoint, model: str) -> None:
     require_head(checkpoint, model)
     for part in choice.staged_parts:
-        require_stages(checkpoint, model, part)
+        require_stages(checkpoint, part)
     if choice.reads_entropy:
         require_attention(checkpoint, model, choice.settings.method)
     if "class_tokens" in choice.needs:

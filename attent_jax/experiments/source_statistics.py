@@ -33,9 +33,8 @@ def fits_shipped_statistics(checkpoint: Checkpoint) -> bool:
 def shipped_statistics(checkpoint: Checkpoint) -> Statistics:
     if not fits_shipped_statistics(checkpoint):
         raise InputError(
-            f"this method needs source statistics, and the shipped ones fit only {DEFAULT_MODEL} "
-            "as published: run `attent collect` with this model and give --stats, or use "
-            "--method tent"
+            f"source statistics are needed, and the shipped ones fit only {DEFAULT_MODEL} "
+            "as published: run `attent collect` with this model and give --stats"
         )
     return _load_shipped()
 
@@ -56,12 +55,11 @@ def choose_statistics(
     which = "the shipped statistics" if given is None else f"--stats {path}"
     check_identity(statistics, which, checkpoint)
     if missing := sorted(choice.needs - set(statistics.entries)):
-        method = choice.settings.method + ",drift" * (SIGNATURE in choice.needs)
         labelled = " on labelled images, or leave cfa out of --method"
         data = labelled if "class_means" in missing else ""
         raise InputError(
-            f"{which} have no {' or '.join(missing)}, which {method} needs: run "
-            f"`attent collect --for {method}`{data}"
+            f"{which} have no {' or '.join(missing)}, which {choice.settings.method} needs: run "
+            f"`attent collect --for {choice.collect_for}`{data}"
         )
     return statistics
 

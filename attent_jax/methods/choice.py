@@ -1,5 +1,7 @@
 """From `--method` and its flags to one method."""
 
+import logging
+import math
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -17,13 +19,15 @@ from attent_jax.methods.catalogue import (
     Listed,
 )
 from attent_jax.methods.descent import Descent
-from attent_jax.methods.drift import recording_drift
+from attent_jax.methods.drift import FEWEST_SCENES, recording_drift
 from attent_jax.methods.outside import load_outside
 from attent_jax.methods.pacing import for_a_while, gathering
 from attent_jax.methods.steering import steered
 from attent_jax.models.fast_vit import FastViT
 from attent_jax.models.parameters import PARAMETER_SETS
 from attent_jax.stats.early import PATCHES, SIGNATURE, TOKENS, has_stages
+
+log = logging.getLogger(__name__)
 
 _THE_PAPERS = Conditions()
 
@@ -37,14 +41,22 @@ class MethodChoice(NamedTuple):
     reads_entropy: bool = False
     outside_code: tuple[str, ...] = ()  # digests of the user's own modules
     staged_parts: tuple[str, ...] = ()  # those that work between a ViT's blocks
+    conditions: Conditions = _THE_PAPERS
 
     @property
     def program(self) -> Hashable:
         """Equal for choices whose steps differ only in numbers that the state holds."""
         settings = self.settings
+        if settings.drift == "steer":  # its step holds the fresh state that it starts over from
+            return settings, self.conditions
         words = [value for value in asdict(settings).values() if isinstance(value, str)]
         switches = (bool(settings.moment_window), bool(settings.learn_for), settings.gather)
         return *words, *switches, self.needs
+
+    @property
+    def collect_for(self) -> str:
+        """The `--for` of a `collect` that measures what it needs."""
+        return self.settings.method + ",drift" * (SIGNATURE in self.needs)
 
 
 class _Parts(NamedTuple):
@@ -98,6 +110,8 @@ def choose_method(settings: MethodSettings, conditions: Conditions = _THE_PAPERS
 
     needs, build_core, reads_entropy = _core(parts, fill)
     recolour = fill(RECOLOUR)["recolour"] if "recolour" in names else None
+    if settings.recolour and not recolour:
+        log.warning("--recolour is read only by the method recolour, as in recolour+attent")
     staged = {
         "recolour": {None: set(), "patches": {PATCHES}, "tokens": {PATCHES, TOKENS}}[recolour],
         "--drift": {SIGNATURE} if settings.drift != "off" else set(),
@@ -120,9 +134,10 @@ def choose_method(settings: MethodSettings, conditions: Conditions = _THE_PAPERS
         return method
 
     filled = MethodSettings("+".join(names), **used)
+    _check_step_size(filled, step_images)
     all_needs = frozenset(needs).union(*staged.values())
     return MethodChoice(
-        filled, all_needs, build, reads_entropy, tuple(parts.code), tuple(staged_parts)
+        filled, all_needs, build, reads_entropy, tuple(parts.code), tuple(staged_parts), conditions
     )
 
 
@@ -133,11 +148,26 @@ def images_a_step(settings: MethodSettings, batch_size: int) -> int:
 
 def staged_vit(model: Model, part: str) -> FastViT:
     if not (isinstance(model, FastViT) and has_stages(model.config)):
-        raise InputError(
-            f"{part} works between the blocks of a ViT that attent-jax has loaded, and needs two "
-            f"or more: give such a model, or leave {part} out"
-        )
+        raise no_stages(part)
     return model
+
+
+def no_stages(part: str) -> InputError:
+    return InputError(
+        f"{part} needs a ViT of two or more blocks that attent-jax has loaded, not a ResNet or a "
+        "Flax model of your own: give such a model, or leave that out"
+    )
+
+
+def _check_step_size(settings: MethodSettings, images: int) -> None:
+    """Some parts compare a step's images with each other, and would never act."""
+    for part, is_on, fewest in (
+        ("--drift", settings.drift != "off", math.ceil(FEWEST_SCENES)),
+        ("--learn-from varied", settings.learn_from == "varied", 2),
+        ("recolouring the tokens", settings.recolour == "tokens", 2),
+    ):
+        if is_on and images < fewest:
+            raise InputError(f"{part} needs {fewest} images a step or more: add --gather 16")
 
 
 def _core(

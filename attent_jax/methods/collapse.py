@@ -20,8 +20,8 @@ Logits = Float[Array, "batch classes"]
 Counts = Float[Array, "bins"]
 
 COLLAPSE_WARNING = (
-    "the answers have collapsed onto a few classes: give a lower --lr. --on-collapse undo goes "
-    "back by itself, and on at a tenth of the rate"
+    "the answers collapsed onto a few classes, so the rate was too high. Only under --on-collapse "
+    "undo does the model go back, and on at a tenth of the rate"
 )
 
 _BINS = 1024  # further classes share them, so the state's shape is the same for every model
@@ -35,10 +35,11 @@ class Watch(NamedTuple):
     candidate: Weights  # those that this stretch began with
     answers: Counts
     second_opinions: Counts
+    collapsed: Bool[Array, ""]  # the last verdict
 
 
 def start_watch(params: Weights) -> Watch:
-    return Watch(params, params, jnp.zeros(_BINS), jnp.zeros(_BINS))
+    return Watch(params, params, jnp.zeros(_BINS), jnp.zeros(_BINS), jnp.array(False))
 
 
 def _evenness(counts: Counts, classes: int) -> Float[Array, ""]:
@@ -55,7 +56,7 @@ def _count(logits: Logits, rows: Rows) -> Counts:
 def watched(
     watch: Watch, params: Weights, logits: Logits, rows: Rows, answer: Callable[[Weights], Logits]
 ) -> tuple[Watch, Bool[Array, ""]]:
-    """After a batch to which `params` gave `logits`. Also says whether they have collapsed."""
+    """After a batch to which `params` gave `logits`. Also says whether a collapse has begun."""
     classes = logits.shape[-1]
     candidate = choose(watch.answers.sum() == 0, params, watch.candidate)
     answers = watch.answers + _count(logits, rows)
@@ -66,5 +67,6 @@ def watched(
     over = answers.sum() >= _STRETCH
     contradicted = (opinions.sum() >= _STRETCH / 2) & (_evenness(opinions, classes) > _VARIED)
     healthy = choose(over & (_evenness(answers, classes) > _HEALTHY), candidate, watch.healthy)
-    after = Watch(healthy, candidate, answers * ~over, opinions * ~over)
-    return after, over & uniform & contradicted
+    collapsed = jnp.where(over, uniform & contradicted, watch.collapsed)
+    after = Watch(healthy, candidate, answers * ~over, opinions * ~over, collapsed)
+    return after, collapsed & ~watch.collapsed

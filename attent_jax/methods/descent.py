@@ -188,6 +188,7 @@ class Descent:
             state = state._replace(watch=watch)
             if self._on_collapse == "undo":
                 undone = self.at_rest(state, watch.healthy, _SLOWER_AFTER_A_COLLAPSE)
+                undone = undone._replace(watch=start_watch(watch.healthy))
                 state = choose(collapsed, undone, state)
             return state, info._replace(metrics=info.metrics | {"collapsed": collapsed})
 

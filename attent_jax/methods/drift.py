@@ -37,7 +37,9 @@ class Reading(NamedTuple):
 
     @property
     def score(self) -> Scalar:
-        return jnp.linalg.norm(self.position) / reach(self.scenes)
+        """NaN for too few scenes."""
+        score = jnp.linalg.norm(self.position) / reach(self.scenes)
+        return jnp.where(self.scenes > FEWEST_SCENES, score, jnp.nan)
 
 
 def reach(*scenes: Scalar) -> Scalar:

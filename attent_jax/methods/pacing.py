@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, StepInfo, Weights
+from attent_jax.core.errors import InputError
 
 Metrics = dict[str, Array]
 
@@ -70,6 +71,10 @@ def gathering(method: Method, room: int, batch_size: int, side: int) -> Method:
 
     def step(frozen: Frozen, state: Gathered, batch: Batch) -> tuple[Gathered, StepInfo]:
         rows = batch.rows
+        if len(rows.mask) > len(rows.scatter(jnp.zeros(batch_size))):
+            raise InputError(
+                f"a batch is larger than the batch_size of {batch_size}: give its size"
+            )
         # Padding goes past the end, where it is dropped.
         places = rows.gather(jnp.where(rows.mask, state.filled + rows.places(), room))
         pixels = state.images.at[places].set(rows.gather(batch.images).astype("uint8"), mode="drop")

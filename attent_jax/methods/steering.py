@@ -44,7 +44,7 @@ def steered(method: Method, model: FastViT) -> Method:
         same = (damage.scenes > 0) & (gap < reach(reading.scenes, damage.scenes))
         # Once adapting, it takes less to go on, or a score near 1 would flicker.
         goes_on = state.adapting & same & (gap < jnp.linalg.norm(reading.position))
-        adapting = goes_on | (enough & (reading.score > 1))
+        adapting = goes_on | (reading.score > 1)
         restarts = adapting & ~same & (damage.scenes > 0)
         state = choose(restarts, init(frozen), state)
 

@@ -42,6 +42,7 @@ from attent_jax.experiments.runs import (
     ScoringSettings,
     check_model,
     corruptions_of,
+    method_of,
     open_stream,
 )
 from attent_jax.experiments.source_statistics import (
@@ -50,7 +51,6 @@ from attent_jax.experiments.source_statistics import (
     needed_arrays,
 )
 from attent_jax.methods.choice import choose_method
-from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.fisher import FISHER
 from attent_jax.stats.statistics import MANIFEST, Statistics, load_statistics
 
@@ -78,13 +78,14 @@ def cell_at(
 ) -> Cell:
     name, method = point["model"], group_at(point, MethodSettings)
     stats, collects = None, False
-    if needs := choose_method(method).needs:
+    choice = choose_method(method)
+    if needs := choice.needs:
         stats = places.stats.get(name)
         collects = stats is None and name in places.source_data
         if collects:
             how = [f"{key}={x}" for key, x in departures(point).items() if key in _SHAPE_STATISTICS]
             if FISHER in needs:  # which takes a backward pass
-                how += [f"for={point['method']}" + ",drift" * (SIGNATURE in needs)]
+                how += [f"for={choice.collect_for}"]
             stats = str(out / STATISTICS / as_file_name(",".join([name, *how])))
     corrupt = ",".join(f"{name}:{point['severity']}" for name in corruptions_at(point)) or None
     settings = Adapt(
@@ -145,7 +146,7 @@ class Library:
         """Without the statistics, while those are still to be collected."""
         settings, clean = cell.settings, cell.settings.scoring.clean
         checkpoint = self.model(settings.model)
-        check_model(settings, choose_method(settings.method), checkpoint)
+        check_model(settings, method_of(settings), checkpoint)
         statistics = None if cell.awaits_statistics else self.statistics(cell)
         twins = None if clean is None else self._clean(clean)
         return Inputs(checkpoint, self.opened(settings), statistics, twins)
@@ -199,7 +200,7 @@ def missing_statistics(
         )
         filling = 0 if with_fisher else _IMAGES_A_DEVICE * len(team.devices)
         compute = ComputeSettings(max(ComputeSettings.batch_size, filling))
-        only = first.point["method"] + ",drift" * (SIGNATURE in needs) if with_fisher else None
+        only = method_of(first.settings).collect_for if with_fisher else None
         settings = Collect(source, out, only, model=model, reading=reading, compute=compute)
         checkpoint, opened = library.model(model), open_images(source, reading, training=True)
         segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.settings import RECIPES, MethodSettings, group_at
+from attent_jax.core.settings import RECIPES, MethodSettings, group_at, with_recipe
 from attent_jax.core.storage import digest
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, parse_corruption
 from attent_jax.data.streams import ACROSS_CORRUPTIONS
@@ -55,8 +55,7 @@ def _combinations(block: Axes) -> Iterator[Point]:
         block, key=lambda key: (key in fastest and 1 + fastest.index(key), [*KEYS].index(key))
     )
     for values in product(*(block[key] for key in keys)):
-        given = dict(zip(keys, values, strict=True))
-        point = DEFAULTS | RECIPES[given.get("recipe", DEFAULTS["recipe"])] | given
+        point = DEFAULTS | with_recipe(dict(zip(keys, values, strict=True)))
         point |= asdict(_method_at(point, group_at(point, MethodSettings)))
         if point["stream"] != "dirichlet":
             point["dirichlet_alpha"] = None
