@@ -12,7 +12,7 @@ def save_drift_figure(steps: Iterable[Mapping[str, Any]], path: Path) -> None:
 
     names = ("images", "drift", "adapting", "restarted")
     rows = (tuple(step.get(name) for name in names) for step in steps)
-    table = np.fromiter(rows, np.dtype((float, len(names))))
+    table: np.ndarray = np.fromiter(rows, np.dtype((float, len(names))))
     seen, scored = table[:, 0].cumsum(), ~np.isnan(table[:, 1])
     seen, (_, drift, adapting, restarted) = seen[scored], table[scored].T
 
