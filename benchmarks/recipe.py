@@ -91,7 +91,7 @@ def parts():
         "sorted": lambda: ([f"sorted {name} 300" for name in FOUR], both),
         "mild": lambda: (shuffled(mild, 128), both),
         "change": lambda: (CHANGES, ["fast"]),
-        "single": lambda: (shuffled(FOUR[:3], 256), ["fast, one at a time"]),
+        "single": lambda: (shuffled(FOUR[:3], 256), [*both, "fast, one at a time"]),
         "tune": lambda: (TUNING, list(RATES)),
         "others": lambda: (shuffled(FOUR[:3], 512), ["attent+tent", best_rate()]),
         "ablation": lambda: (shuffled(FOUR, 256), list(ABLATIONS)),
@@ -119,6 +119,7 @@ def main() -> None:
     parser.add_argument("--classes", required=True)
     parser.add_argument("--frost")
     parser.add_argument("--precision", default="bfloat16")
+    parser.add_argument("--only", default="", help="the streams whose name holds this")
     parser.add_argument("parts", nargs="*", default=list(parts()), help=", ".join(parts()))
     options = parser.parse_args()
     checkpoint, team, engines = open_model(ModelSettings()), everyone(), {}
@@ -155,7 +156,7 @@ def main() -> None:
         streams, names = parts()[part]()
         for stream in streams:
             for name in names:
-                if (stream, name) not in read_results():
+                if options.only in stream and (stream, name) not in read_results():
                     row = run(stream, name)
                     with RESULTS.open("a") as file:
                         print(json.dumps(row, separators=(",", ":")), file=file)

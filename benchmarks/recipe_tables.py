@@ -69,7 +69,8 @@ def main() -> None:
     for stream in CHANGES:
         show(stream, after_a_change, stream)
     for method in ("fast", "fast, one at a time"):
-        show(method, against, [f"shuffled {name} 256" for name in FOUR[:3]], method)
+        for name in FOUR[:3]:
+            show(f"{method}, {name}", against, [f"shuffled {name} 256"], method)
     print("\nOther methods")
     for method in ("fast", "attent+tent", *RATES):
         for name in FOUR[:3]:

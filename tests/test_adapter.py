@@ -11,7 +11,7 @@ from PIL import Image
 
 from attent_jax import Adapter, InputError
 from tests import samples
-from tests.world import plain_outputs, scenes
+from tests.world import dimmed, plain_outputs, scenes
 
 IMAGES = scenes(40) // 2 + 50
 
@@ -98,12 +98,13 @@ def test_frozen_it_learns_nothing_and_still_scores_drift(make, world):
 
 def test_a_save_in_mid_batch_goes_on_exactly(make, tmp_path):
     first, second, path = make(recipe="fast"), make(recipe="fast"), tmp_path / "state.npz"
+    images = dimmed(scenes(40))
     first.save(path)
-    answers(first, IMAGES[:21])
+    answers(first, images[:21])
     first.save(path)
     second.restore(path)
     assert second.drift == first.drift > 1
-    np.testing.assert_array_equal(answers(second, IMAGES[21:]), answers(first, IMAGES[21:]))
+    np.testing.assert_array_equal(answers(second, images[21:]), answers(first, images[21:]))
 
     with pytest.raises(InputError, match=r"--lr 0\.3"):
         make(recipe="fast", lr=0.1).restore(path)

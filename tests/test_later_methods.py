@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 from evosax.algorithms import CMA_ES
+from scipy.linalg import sqrtm
 from scipy.special import log_softmax, softmax
 from scipy.stats import entropy, moment
 
@@ -256,9 +257,11 @@ def test_foa(devices):
         state, history = strategy.init(key, jnp.zeros((3, WIDTH)), strategy.default_params), None
         best = jax.random.uniform(key, (3, WIDTH), minval=-reach, maxval=reach)
         for step, (x, *_) in enumerate(batches()):
-            drawn, state = strategy.ask(
-                jax.random.fold_in(key, step), state, strategy.default_params
-            )
+            own_key = jax.random.fold_in(key, step)
+            _, state = strategy.ask(own_key, state, strategy.default_params)
+            noise = np.array(jax.random.normal(own_key, (28, 3 * WIDTH)))
+            spread = noise @ sqrtm(np.array(state.C, np.float64))
+            drawn = np.reshape(state.mean + state.std * spread, (28, 3, WIDTH))
             candidates = np.array([*drawn[:27], best])
             zs = [features(x, THETA) + prompts.mean(0) for prompts in candidates]
             fitness = [

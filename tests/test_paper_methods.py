@@ -172,6 +172,8 @@ def test_one_collect_measures_what_every_method_needs(attent, tmp_path):
     np.testing.assert_allclose(
         measured.pop("class_tokens")[:, -1], moments(z, 5), atol=1e-5, rtol=1e-4
     )
+    for name in ("attention_signature", "patches", "tokens"):  # checked where they are used
+        del measured[name]
     chex.assert_trees_all_close(measured, expected, atol=1e-5, rtol=1e-4)
 
     run = attent.adapt(tmp_path / "x.npz", "--stats", folder, method="attent+cfa+tfa+tent-cmd")
@@ -218,5 +220,5 @@ def test_params_chooses_what_learns(attent, pets):
 
 def test_methods_lists_them_all(attent):
     listed = [line.split()[0] for line in attent("methods").splitlines() if line.startswith(" ")]
-    assert sorted(listed) == sorted([*LOSSES, *LEARNERS, *STANDALONE])
+    assert sorted(listed) == sorted([*LOSSES, *LEARNERS, *STANDALONE, "recolour"])
     assert "(Wang et al. 2021)" in attent.stdout

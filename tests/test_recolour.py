@@ -80,8 +80,8 @@ def test_tokens_are_mapped_after_a_varied_batch_and_not_after_one_class(world):
     assert not method.adapted_weights(frozen, state)["map_1/kernel"].any()
 
 
-@pytest.mark.parametrize("method", ["foa", "sar"])
-def test_it_goes_before_any_method_and_wins_back_what_dimming_lost(attent, world, method):
+@pytest.mark.parametrize("method", ["source", "sar"])
+def test_alone_or_before_a_method_it_wins_back_what_dimming_lost(attent, world, method):
     images, flags = scenes(48), ("--batch-size", 24)
     flags += ("--params", "all") * (method == "sar")
     alone, behind = (

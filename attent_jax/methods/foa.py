@@ -34,6 +34,16 @@ def _cma_es(width: int) -> tuple[Any, Any]:
     return strategy, strategy.default_params  # which start from a step size of 1
 
 
+def _by_the_symmetric_root(candidates: Array, strategy: Any) -> Array:
+    """The same distribution and the same noise, as B·D·Bᵀ·z where evosax draws B·D·z.
+
+    Eigenvectors of equal eigenvalues turn freely under rounding, and would turn the draws.
+    """
+    mean, basis, lengths = strategy.mean, strategy.B, strategy.D
+    noise = (candidates.reshape(len(candidates), -1) - mean) @ basis / lengths
+    return (mean + (noise @ basis * lengths) @ basis.T).reshape(candidates.shape)
+
+
 def foa(model: Model, seed: int) -> Method:
     def init(frozen: Frozen) -> FoaState:
         kernel, key = frozen.weights["embedding/kernel"], jax.random.key(jnp.uint32(seed))
@@ -61,6 +71,7 @@ def foa(model: Model, seed: int) -> Method:
         key = jax.random.fold_in(jax.random.key(state.seed), state.steps)
         with jax.default_matmul_precision("highest"):
             candidates, evolving = strategy.ask(key, state.strategy, constants)
+            candidates = _by_the_symmetric_root(candidates, evolving)
         candidates = candidates.at[-1].set(state.best)
         fitness, features, means = jax.lax.map(fitness_of, candidates)
         with jax.default_matmul_precision("highest"):
