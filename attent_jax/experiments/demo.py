@@ -54,7 +54,7 @@ class Demo:
     """Watch a real ViT recover on a few corrupted photos. Needs no data."""
 
     data: str | None = setting(None, "your own photos, in place of the bundled ones", "DIR")
-    corrupt: str = setting("contrast:5", "the damage to recover from", "NAME:SEVERITY")
+    corrupt: str = setting("fog:5", "the damage to recover from", "NAME:SEVERITY")
 
 
 def demo(settings: Demo) -> None:
