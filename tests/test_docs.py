@@ -54,11 +54,11 @@ def test_the_api_page(world, folder, capsys):
     assert (names["params"]["LayerNorm_0"]["scale"] != 1).any()
 
 
-def test_the_readmes_service(world, folder, capsys):
+def test_the_readmes_service(world, folder):
     [code] = re.findall(r"```python\n(.*?)```", PAGES["README.md"], re.S)
     code = code.replace('"google/vit-base-patch16-224"', "world.model, stats=world.stats")
-    exec(code, {"world": world})
-    assert capsys.readouterr().out.split()[0] == str(world.classes(scenes(1))[0])
+    exec(code, names := {"world": world})
+    assert names["answer"].index == world.classes(scenes(1))[0]
 
 
 @pytest.mark.parametrize("page", ["docs/export.md", "docs/recipe.md"])
