@@ -147,7 +147,7 @@ def main() -> None:
         row["right"] = "".join(str(int(a == b)) for a, b in zip(answers, labels, strict=True))
         if "clean" in stream:
             row["answers"] = answers
-        for metric in {"drift", "adapting", "varied", "collapsed"} & metrics[0].keys():
+        for metric in {"drift", "adapting", "restarted", "varied", "collapsed"} & metrics[0].keys():
             found = [float(step[metric]) for step in metrics]
             row[metric] = [round(x, 2) if metric == "drift" else int(x) for x in found if x == x]
         return row
