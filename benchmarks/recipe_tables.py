@@ -1,7 +1,18 @@
-"""Prints the tables of docs/recipe.md from what `recipe.py` has measured so far."""
+"""Prints the figures of docs/recipe.md from what `recipe.py` has measured so far."""
 
 import numpy as np
-from recipe import ABLATIONS, CHANGES, CLEAN, FOUR, RATES, STANDARD_NAMES, read_results
+from recipe import (
+    ABLATIONS,
+    CHANGES,
+    CLEAN,
+    FOUR,
+    RATES,
+    STANDARD_NAMES,
+    TUNING,
+    best_rate,
+    read_results,
+    shuffled,
+)
 
 RESULTS = read_results()
 
@@ -22,62 +33,85 @@ def paired(ours, theirs):
     return f"{gains.mean():+.1f} ± {gains.std(ddof=1) / len(gains) ** 0.5:.1f}"
 
 
-def against(streams, method="fast", baseline="source"):
-    ours, theirs = ([right(x, name) for x in streams] for name in (method, baseline))
-    return f"{np.mean(theirs):.1f} | {np.mean(ours):.1f} | {paired(ours, theirs)}"
+def accuracy(streams, method):
+    return f"{np.mean([right(stream, method) for stream in streams]):.1f}"
 
 
-def agreement(stream):
+def gain(streams, method="fast", baseline="source"):
+    return paired(*([right(x, name) for x in streams] for name in (method, baseline)))
+
+
+def alarms(streams):
+    scores = np.concatenate([RESULTS[stream, "fast"]["drift"] for stream in streams])
+    return f"{(scores > 1).sum()} of {len(scores)}"
+
+
+def by_corruption(names):
+    severe, mild = ([f"{name}:{n}" for name in names] for n in (5, 1))
+    whole, first, mild = shuffled(severe, 512), shuffled(severe, 64), shuffled(mild, 128)
+    at_5 = [accuracy(whole, "source"), accuracy(whole, "fast"), gain(whole), gain(first)]
+    return [*at_5, alarms(whole), accuracy(mild, "source"), gain(mild), alarms(mild)]
+
+
+def when_clean(stream):
     ours, theirs = (RESULTS[stream, name]["answers"] for name in ("fast", "source"))
-    return f"{np.mean(np.equal(ours, theirs)):.1%} the same"
+    highest = max(RESULTS[stream, "fast"]["drift"], default="no score")
+    return [f"{np.mean(np.equal(ours, theirs)):.1%}", gain([stream]), alarms([stream]), highest]
 
 
-def alarms(stream):
-    scores = np.array(RESULTS[stream, "fast"]["drift"])
-    if not len(scores):
-        return "no score"
-    return f"{(scores > 1).sum()} of {len(scores)} | {np.median(scores):.2f} | {scores.max():.2f}"
+def when_sorted(stream):
+    varied = RESULTS[stream, "fast"]["varied"]
+    return [accuracy([stream], "source"), gain([stream]), f"{sum(varied)} of {len(varied)}"]
 
 
 def after_a_change(stream):
-    second, answers = stream.split(" + ")[1], RESULTS[stream, "fast"]["answers"]
-    late, fresh = right(stream, "fast")[256:384], right(second, "fast")[128:]
-    same = np.equal(answers[384:], RESULTS[CLEAN[0], "source"]["answers"][:64]).mean()
-    return f"{paired(late, fresh)} against a fresh start; then {same:.1%} of the source's"
+    run, marks = RESULTS[stream, "fast"], right(stream, "fast")[128:384]
+    fresh = right(stream.split(" + ")[1], "fast")
+    same = np.equal(run["answers"][384:], RESULTS[CLEAN[0], "source"]["answers"][:64]).mean()
+    halves = [paired(marks[half], fresh[half]) for half in (slice(128), slice(128, None))]
+    return [*halves, f"{same:.1%}", np.flatnonzero(run["restarted"]).tolist()]
 
 
-def show(title, measure, *arguments):
-    try:
-        print(f"| {title} | {measure(*arguments)} |")
-    except KeyError:
-        print(f"| {title} | not run |")
+def each_and_mean(corruptions, *methods):
+    streams = shuffled(corruptions, 256)
+    return [*(gain([stream], *methods) for stream in streams), gain(streams, *methods)]
+
+
+def one_at_a_time(corruption):
+    streams, single = shuffled([corruption], 256), "fast, one at a time"
+    return [gain(streams), gain(streams, single), gain(streams, single, "fast")]
+
+
+def show(title, cells, rows):
+    print(f"\n{title}")
+    for name in rows:
+        try:
+            print("|", " | ".join(map(str, [name, *cells(name)])), "|")
+        except KeyError:
+            print(f"| {name} | not run |")
 
 
 def main() -> None:
-    for severity, images in ((5, 64), (5, 512), (1, 128)):
-        print(f"\nSeverity {severity}, {images} photos: source, fast and the gain; alarms")
-        streams = [f"shuffled {name}:{severity} {images}" for name in STANDARD_NAMES]
-        for name, stream in zip(STANDARD_NAMES, streams, strict=True):
-            show(name, lambda x: f"{against([x])} | {alarms(x)}", stream)
-        show("mean", against, streams)
-    print("\nClean: agreement; alarms, and the median and highest score")
-    for stream in CLEAN:
-        show(stream, lambda x: f"{agreement(x)} | {alarms(x)}", stream)
-    print("\nHarder streams")
-    for name in FOUR:
-        show(f"sorted, {name}", against, [f"sorted {name} 300"])
-    for stream in CHANGES:
-        show(stream, after_a_change, stream)
-    for method in ("fast", "fast, one at a time"):
-        for name in FOUR[:3]:
-            show(f"{method}, {name}", against, [f"shuffled {name} 256"], method)
-    print("\nOther methods")
-    for method in ("fast", "attent+tent", *RATES):
-        for name in FOUR[:3]:
-            show(f"{method}, {name}", against, [f"shuffled {name} 512"], method)
-    print("\nAblation: the whole recipe, the part's, and the difference")
-    for method in ABLATIONS:
-        show(method, against, [f"shuffled {name} 256" for name in FOUR], method, "fast")
+    show(
+        "Severity 5: source, fast, gain, gain on 64, alarms. Severity 1: source, gain, alarms",
+        lambda name: by_corruption(STANDARD_NAMES if name == "mean" else [name]),
+        [*STANDARD_NAMES, "mean"],
+    )
+    show("Clean: the source's answers, gain, alarms, highest score", when_clean, CLEAN)
+    show("Sorted: source, gain, varied batches", when_sorted, [f"sorted {x} 300" for x in FOUR])
+    show("Gain batched, one at a time, and the difference", one_at_a_time, FOUR[:3])
+    show(
+        "Against a fresh start: 128 photos, the next 128; then the source's answers; restarts",
+        after_a_change,
+        CHANGES,
+    )
+    show(f"Against the recipe: {FOUR}, mean", lambda x: each_and_mean(FOUR, x, "fast"), ABLATIONS)
+    show("Accuracy on the tuning streams", lambda name: [accuracy(TUNING, name)], RATES)
+    show(
+        f"Gain: {FOUR[:3]}, mean",
+        lambda name: each_and_mean(FOUR[:3], best_rate() if name == "roid" else name),
+        ["fast", "attent+tent", "roid"],
+    )
 
 
 if __name__ == "__main__":
