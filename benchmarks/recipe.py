@@ -9,7 +9,6 @@ others are for tuning. IMAGENETTE is ten class folders, of which the first four 
 
 import argparse
 import json
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,7 +46,9 @@ ABLATIONS = {
     "with SGD at 0.04 for Adam": FAST | {"optimizer": "sgd", "lr": 0.04},
     "without any gradient": FAST | {"method": "recolour"},
 }
-RATES = {f"roid at {lr}": {"method": "roid", "lr": lr} for lr in (0.001, 0.004, 0.016)}
+RATES = {
+    f"roid at {lr}": {"method": "roid", "lr": lr} for lr in (0.00025, 0.0005, 0.001, 0.004, 0.016)
+}
 METHODS = {
     "source": {"method": "source", "batch_size": 16},
     "fast": FAST,
@@ -85,15 +86,14 @@ def parts():
     severe, mild = ([f"{name}:{n}" for name in STANDARD_NAMES] for n in (5, 1))
     both = ["source", "fast"]
     return {
-        "first": lambda: (shuffled(severe, 64), both),
         "clean": lambda: (CLEAN, both),
         "main": lambda: (shuffled(severe, 512), both),
         "sorted": lambda: ([f"sorted {name} 300" for name in FOUR], both),
         "mild": lambda: (shuffled(mild, 128), both),
         "change": lambda: (CHANGES, ["fast"]),
-        "single": lambda: (shuffled(FOUR[:3], 256), [*both, "fast, one at a time"]),
+        "single": lambda: (shuffled(FOUR[:3], 256), ["fast, one at a time"]),
         "tune": lambda: (TUNING, list(RATES)),
-        "others": lambda: (shuffled(FOUR[:3], 512), ["attent+tent", best_rate()]),
+        "others": lambda: (shuffled(FOUR[:3], 256), ["attent+tent", best_rate()]),
         "ablation": lambda: (shuffled(FOUR, 256), list(ABLATIONS)),
     }
 
@@ -135,7 +135,7 @@ def main() -> None:
         engine = engines.setdefault(name, Engine(method.step, team, size))
         arrays = needed_arrays(shipped_statistics(checkpoint), choice.needs)
         frozen = engine.replicate(Frozen(checkpoint.weights, arrays))
-        state, started = engine.initial_state(method.init, frozen), time.perf_counter()
+        state = engine.initial_state(method.init, frozen)
         to_class = match_labels(segments[0].dataset, checkpoint.class_names, 1000)
         answers, labels, metrics = [], [], []
         for step in engine.run(frozen, state, state, load_batches(segments, size)):
@@ -143,7 +143,6 @@ def main() -> None:
             labels += map(to_class, step.labels)
             metrics.append(step.metrics)
         row = {"stream": stream, "method": name, "precision": options.precision}
-        row["seconds"] = round(time.perf_counter() - started)
         row["right"] = "".join(str(int(a == b)) for a, b in zip(answers, labels, strict=True))
         if "clean" in stream:
             row["answers"] = answers
@@ -160,7 +159,7 @@ def main() -> None:
                     row = run(stream, name)
                     with RESULTS.open("a") as file:
                         print(json.dumps(row, separators=(",", ":")), file=file)
-                    print(stream, name, row["right"].count("1"), row["seconds"], "s", flush=True)
+                    print(stream, name, row["right"].count("1"), "right", flush=True)
 
 
 if __name__ == "__main__":
