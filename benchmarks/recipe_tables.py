@@ -47,8 +47,9 @@ def alarms(streams):
 
 
 def by_corruption(names):
-    severe, mild = ([f"{name}:{n}" for name in names] for n in (5, 1))
-    whole, first, mild = shuffled(severe, 512), shuffled(severe, 64), shuffled(mild, 128)
+    severe = [f"{name}:5" for name in names]
+    whole, first = shuffled(severe, 512), shuffled(severe, 64)
+    mild = shuffled([f"{name}:1" for name in names], 128)
     at_5 = [accuracy(whole, "source"), accuracy(whole, "fast"), gain(whole), gain(first)]
     return [*at_5, alarms(whole), accuracy(mild, "source"), gain(mild), alarms(mild)]
 
