@@ -40,11 +40,6 @@ class Recoloured(NamedTuple):
     map: Weights
 
 
-def _power(matrix: Matrix, exponent: float) -> Matrix:
-    values, vectors = jnp.linalg.eigh(matrix)
-    return (vectors * jnp.maximum(values, 1e-7 * values[-1]) ** exponent) @ vectors.T
-
-
 def transport(
     stream: MeanAndCovariance, source: MeanAndCovariance, shrinkage: float
 ) -> tuple[Matrix, Float[Array, "width"]]:
@@ -59,10 +54,11 @@ def transport(
     scale = jnp.clip(jnp.trace(stream[1:]) / jnp.trace(source[1:]), 1e-4, 1)
     goal = source[1:] + floor
     start = (1 - shrinkage) * (stream[1:] + scale * floor) + shrinkage * scale * goal
-    # goal^½ (goal^½ start goal^½)^-½ goal^½. The SVD spares squaring the condition number.
+    # R (Rᵀ start R)^-½ Rᵀ is the same map for any R with R Rᵀ = goal, and Cholesky's is the
+    # cheapest. The SVD spares squaring the condition number.
     with jax.default_matmul_precision("highest"):
-        root = _power(goal, 0.5)
-        left, values, _ = jnp.linalg.svd(root @ _power(start, 0.5))
+        root = jnp.linalg.cholesky(goal)
+        left, values, _ = jnp.linalg.svd(root.T @ jnp.linalg.cholesky(start))
         half = root @ left
         linear = (half / values) @ half.T
         return linear - identity, source[0] - stream[0] @ linear
