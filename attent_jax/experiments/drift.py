@@ -19,7 +19,7 @@ from attent_jax.core.settings import (
     setting,
 )
 from attent_jax.data.batches import Unreadable, load_batches, report_unreadable
-from attent_jax.data.corruptions.catalogue import parse_corruptions
+from attent_jax.data.corruptions.catalogue import parse_corrupt_flag
 from attent_jax.engine.loop import run_online
 from attent_jax.engine.team import everyone
 from attent_jax.experiments.inputs import (
@@ -60,8 +60,7 @@ class Drift:
 
 
 def drift(settings: Drift) -> None:
-    text = settings.corruption.corrupt
-    corruptions = [] if text is None else parse_corruptions(text)
+    corruptions = parse_corrupt_flag(settings.corruption.corrupt)
     opened = open_images(settings.data, settings.reading, corruptions, settings.corruption.frost)
     given = None if settings.stats is None else load_statistics(as_path(settings.stats))
     checkpoint = open_model(settings.model)

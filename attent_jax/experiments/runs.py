@@ -22,7 +22,7 @@ from attent_jax.core.settings import (
 )
 from attent_jax.core.storage import write_json
 from attent_jax.data.batches import Segment
-from attent_jax.data.corruptions.catalogue import Corruption, parse_corruptions
+from attent_jax.data.corruptions.catalogue import Corruption, parse_corrupt_flag
 from attent_jax.data.streams import arrange, corruptions_in_turn
 from attent_jax.data.twins import CleanFolder, with_twins
 from attent_jax.engine.jobs import Job
@@ -91,13 +91,7 @@ class Adapt:
 
 def corruptions_of(settings: Adapt) -> list[Corruption]:
     """In the order of the stream."""
-    text = settings.corruption.corrupt
-    for item in () if text is None else text.split(","):
-        if ":" not in item:
-            raise InputError(
-                f"--corrupt {item} has no severity: give one from 1 to 5, as in {item}:5"
-            )
-    asked = [] if text is None else parse_corruptions(text)
+    asked = parse_corrupt_flag(settings.corruption.corrupt)
     return corruptions_in_turn(asked, settings.stream.stream)
 
 

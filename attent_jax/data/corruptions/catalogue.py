@@ -108,8 +108,12 @@ def parse_corruption(text: str) -> Corruption:
     if name not in NAMES:
         raise unknown_name("corruption", spelling, NAMES)
     if not colon:
-        raise InputError(f"--corrupt {text} has no severity: give one from 1 to 5, as in {name}:5")
+        raise _no_severity(text)
     return Corruption(name, _parse_severity(severity))
+
+
+def _no_severity(name: str) -> InputError:
+    return InputError(f"--corrupt {name} has no severity: give one from 1 to 5, as in {name}:5")
 
 
 def parse_corruptions(text: str) -> list[Corruption]:
@@ -121,6 +125,16 @@ def parse_corruptions(text: str) -> list[Corruption]:
             severities = [severity] if colon else SEVERITIES
             corruptions += [parse_corruption(f"{each}:{level}") for level in severities]
     return corruptions
+
+
+def parse_corrupt_flag(text: str | None) -> list[Corruption]:
+    """As `parse_corruptions`, but each name must have its severity."""
+    if text is None:
+        return []
+    for item in text.split(","):
+        if ":" not in item:
+            raise _no_severity(item)
+    return parse_corruptions(text)
 
 
 def counts_as_cifar(height: int, width: int) -> bool:
