@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from attent_jax import Batch, InputError, load, make_method
+from attent_jax import Batch, InputError, load, make_method, measure
 from attent_jax.core.settings import MethodSettings
 from attent_jax.engine.team import Team
 from attent_jax.methods.catalogue import Conditions
 from attent_jax.methods.choice import choose_method
 from attent_jax.methods.drift import read_drift
+from attent_jax.stats.early import signatures_of
 from tests import samples
 from tests.soak import assert_same_run
 from tests.world import dimmed, glared, plain_outputs, scenes
@@ -39,6 +40,23 @@ def test_the_score_is_a_mahalanobis_distance_in_which_a_scene_counts_once(world)
     for batch in (images, images[[*range(8), 0, 0, 0, 5]]):
         reading, _ = jax.jit(read_drift, static_argnums=0)(model, frozen, Batch.of(batch))
         assert (reading.score, reading.scenes) == pytest.approx((expected, 8), rel=1e-3)
+
+
+@pytest.mark.parametrize(("depth", "early"), [(2, 1), (12, 3)])
+def test_the_early_blocks_give_the_signature_and_a_model_at_rest_goes_on(tmp_path, depth, early):
+    tensors = samples.to_google_layout(samples.random_hf_tensors(depth=depth), heads=2)
+    path, images = samples.save_npz(tmp_path / "model.npz", tensors), scenes(8)
+    plain, (model, frozen) = plain_outputs(path, images), load(path)
+    entropy = plain.attention_entropy[:, :early]
+    expected = np.stack([entropy.mean(-1), entropy.std(-1)], -1).reshape(8, -1)
+    signatures, _ = jax.jit(signatures_of, static_argnums=0)(model, frozen.weights, images)
+    np.testing.assert_allclose(signatures, expected, atol=1e-4)
+
+    frozen = measure(model, frozen, [images], "source", drift="steer")
+    method = make_method(model, "source", drift="steer")
+    _, info = jax.jit(method.step)(frozen, method.init(frozen), Batch.of(images))
+    assert not info.metrics["adapting"]
+    np.testing.assert_allclose(info.logits, plain.logits, atol=1e-4)
 
 
 def test_it_rests_adapts_starts_over_and_rests_again(attent, world):
@@ -168,6 +186,7 @@ def test_the_command_answers_in_one_line(attent, world, tmp_path):
     assert clean.startswith("Not shifted") and "0 of 2 batches" in clean
     assert dim.startswith("Shifted") and "65 images" in dim
     assert "fewer than four" in attent.refuses(*ask(np.repeat(scenes(3), 5, axis=0)))
+    assert "fog has no severity" in attent.refuses(*ask(scenes(65)), "--corrupt", "fog")
 
 
 def test_what_the_recipe_cannot_work_with_is_refused(attent, pets):

@@ -47,9 +47,9 @@ def reach(*scenes: Scalar) -> Scalar:
     return jnp.sqrt(sum(_SUBJECT**2 + _CHANCE / jnp.maximum(count, 1) for count in scenes))
 
 
-def read_drift(model: FastViT, frozen: Frozen, batch: Batch) -> tuple[Reading, Tokens]:
-    """Also gives the tokens after the early blocks."""
-    signatures, tokens = signatures_of(model, frozen.weights, batch.images)
+def read_drift(model: FastViT, frozen: Frozen, batch: Batch) -> tuple[Reading, Images | Tokens]:
+    """Also gives the last early block's input."""
+    signatures, partway = signatures_of(model, frozen.weights, batch.images)
     mean, covariance = frozen.statistics[SIGNATURE][0], frozen.statistics[SIGNATURE][1:]
     # A head that never varies must not make the covariance singular.
     ridge = _RIDGE * jnp.diag(covariance) + 1e-10
@@ -60,7 +60,7 @@ def read_drift(model: FastViT, frozen: Frozen, batch: Batch) -> tuple[Reading, T
     shares = _shares_of_scenes(batch.images, batch.rows)
     scenes = batch.rows.sum(shares)
     position = batch.rows.sum(points * shares[:, None]) / jnp.maximum(scenes, 1)
-    return Reading(position, scenes), tokens
+    return Reading(position, scenes), partway
 
 
 def _shares_of_scenes(images: Images, rows: Rows) -> Float[Array, "batch"]:

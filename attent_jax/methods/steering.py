@@ -38,7 +38,7 @@ def steered(method: Method, model: FastViT) -> Method:
         return Steered(method.init(frozen), nowhere, jnp.array(False))
 
     def step(frozen: Frozen, state: Steered, batch: Batch) -> tuple[Steered, StepInfo]:
-        reading, tokens = read_drift(model, frozen, batch)
+        reading, partway = read_drift(model, frozen, batch)
         damage, enough = state.damage, reading.scenes > FEWEST_SCENES
         gap = jnp.linalg.norm(reading.position - damage.position)
         same = (damage.scenes > 0) & (gap < reach(reading.scenes, damage.scenes))
@@ -49,7 +49,7 @@ def steered(method: Method, model: FastViT) -> Method:
         state = choose(restarts, init(frozen), state)
 
         def rest() -> tuple[Any, StepInfo]:
-            logits = model.finish(frozen.weights, tokens, early_blocks(model.config)).logits
+            logits = model.finish(frozen.weights, partway, early_blocks(model.config) - 1).logits
             return state.inner, StepInfo(logits, idle_metrics(learn, frozen, state.inner, batch))
 
         def adapt() -> tuple[Any, StepInfo]:

@@ -72,9 +72,9 @@ class FastViT:
 
         return map_slices(run_slice, inputs, self.slicing)
 
-    def finish(self, weights: Weights, tokens: Tokens, done: int) -> Outputs:
-        """Goes on from the tokens that have passed `done` blocks."""
-        tokens, _ = self.advance(weights, tokens, range(done, self.config.depth))
+    def finish(self, weights: Weights, inputs: Images | Tokens, done: int) -> Outputs:
+        """Goes on from the tokens that have passed `done` blocks, or for none from the images."""
+        tokens, _ = self.advance(weights, inputs, range(done, self.config.depth))
         return head(self.config, weights, tokens)
 
 

@@ -31,17 +31,21 @@ def recoloured_block(config: ViTConfig) -> int:
 
 def signatures_of(
     model: FastViT, weights: Weights, images: Images
-) -> tuple[Float[Array, "batch numbers"], Tokens]:
+) -> tuple[Float[Array, "batch numbers"], Images | Tokens]:
     """Each early head's attention entropy, as its mean and deviation over an image's tokens.
 
-    Also gives the tokens after those blocks, from which a caller can go on.
+    Also gives the last early block's input, from which a caller can go on. That block's output is
+    not read, so it runs only as far as its attention weights.
     """
-    tokens, entropy = model.advance(
-        weights, images, range(early_blocks(model.config)), entropy=True
-    )
-    assert entropy is not None
+    inputs, entropies = [images], []
+    for block in range(early_blocks(model.config)):
+        tokens, own = model.advance(weights, inputs[block], range(block, block + 1), entropy=True)
+        assert own is not None
+        inputs.append(tokens)
+        entropies.append(own)
+    entropy = jnp.concatenate(entropies, axis=1)
     both = jnp.stack([entropy.mean(axis=-1), entropy.std(axis=-1)], axis=-1)
-    return both.reshape(len(images), -1), tokens
+    return both.reshape(len(images), -1), inputs[-2]
 
 
 def tokens_of(model: FastViT, weights: Weights, images: Images) -> Tokens:
