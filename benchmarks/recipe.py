@@ -46,6 +46,12 @@ ABLATIONS = {
     "with SGD at 0.04 for Adam": FAST | {"optimizer": "sgd", "lr": 0.04},
     "without any gradient": FAST | {"method": "recolour"},
 }
+UNGUARDED = {"drift": "off", "learn_from": "any", "learn_for": 0, "on_collapse": "ignore"}
+GUARDS = {
+    "without any guard": FAST | UNGUARDED,
+    "without steering": FAST | {"drift": "off"},
+    "learning from any batch": FAST | {"learn_from": "any"},
+}
 RATES = {
     f"roid at {lr}": {"method": "roid", "lr": lr} for lr in (0.00025, 0.0005, 0.001, 0.004, 0.016)
 }
@@ -56,6 +62,7 @@ METHODS = {
     "attent+tent": {"method": "attent+tent"},
     **{name: settings | {"batch_size": 16} for name, settings in RATES.items()},
     **ABLATIONS,
+    **GUARDS,
 }
 # One of each family: noise, blur, weather, digital.
 FOUR = [f"{name}:5" for name in ("gaussian_noise", "defocus_blur", "fog", "pixelate")]
@@ -64,6 +71,7 @@ CHANGES = [
     f"shuffled {FOUR[0]} 128 + shuffled {FOUR[1]} 256 + shuffled clean 64",
     f"shuffled {FOUR[3]} 128 + shuffled {FOUR[2]} 256 + shuffled clean 64",
 ]
+SORTED = [f"sorted {name} 300" for name in FOUR]
 CLEAN = ["shuffled clean 512", "sorted clean 300", "repeated clean 128"]
 
 
@@ -88,13 +96,16 @@ def parts():
     return {
         "clean": lambda: (CLEAN, both),
         "main": lambda: (shuffled(severe, 512), both),
-        "sorted": lambda: ([f"sorted {name} 300" for name in FOUR], both),
+        "sorted": lambda: (SORTED, both),
         "mild": lambda: (shuffled(mild, 128), both),
         "change": lambda: (CHANGES, ["fast"]),
         "single": lambda: (shuffled(FOUR[:3], 256), ["fast, one at a time"]),
         "tune": lambda: (TUNING, list(RATES)),
-        "others": lambda: (shuffled(FOUR[:3], 256), ["attent+tent", best_rate()]),
+        "others": lambda: (shuffled(FOUR[:3], 512), ["attent+tent", best_rate()]),
         "ablation": lambda: (shuffled(FOUR, 256), list(ABLATIONS)),
+        "unguarded": lambda: (shuffled(FOUR, 512), ["without any guard"]),
+        "unsteered": lambda: (CLEAN, ["without steering"]),
+        "unvaried": lambda: (SORTED, ["learning from any batch"]),
     }
 
 

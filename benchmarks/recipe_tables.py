@@ -1,5 +1,7 @@
 """Prints the figures of docs/recipe.md from what `recipe.py` has measured so far."""
 
+from functools import partial
+
 import numpy as np
 from recipe import (
     ABLATIONS,
@@ -7,6 +9,7 @@ from recipe import (
     CLEAN,
     FOUR,
     RATES,
+    SORTED,
     STANDARD_NAMES,
     TUNING,
     best_rate,
@@ -54,10 +57,14 @@ def by_corruption(names):
     return [*at_5, alarms(whole), accuracy(mild, "source"), gain(mild), alarms(mild)]
 
 
+def agreement(stream, method):
+    ours, theirs = (RESULTS[stream, name]["answers"] for name in (method, "source"))
+    return [f"{np.mean(np.equal(ours, theirs)):.1%}", gain([stream], method)]
+
+
 def when_clean(stream):
-    ours, theirs = (RESULTS[stream, name]["answers"] for name in ("fast", "source"))
     highest = max(RESULTS[stream, "fast"]["drift"], default="no score")
-    return [f"{np.mean(np.equal(ours, theirs)):.1%}", gain([stream]), alarms([stream]), highest]
+    return [*agreement(stream, "fast"), alarms([stream]), highest]
 
 
 def when_sorted(stream):
@@ -73,9 +80,8 @@ def after_a_change(stream):
     return [*halves, f"{same:.1%}", np.flatnonzero(run["restarted"]).tolist()]
 
 
-def each_and_mean(corruptions, *methods):
-    streams = shuffled(corruptions, 256)
-    return [*(gain([stream], *methods) for stream in streams), gain(streams, *methods)]
+def each_and_mean(streams, method, baseline="source"):
+    return [*(gain([x], method, baseline) for x in streams), gain(streams, method, baseline)]
 
 
 def one_at_a_time(corruption):
@@ -99,18 +105,30 @@ def main() -> None:
         [*STANDARD_NAMES, "mean"],
     )
     show("Clean: the source's answers, gain, alarms, highest score", when_clean, CLEAN)
-    show("Sorted: source, gain, varied batches", when_sorted, [f"sorted {x} 300" for x in FOUR])
+    show("Sorted: source, gain, varied batches", when_sorted, SORTED)
     show("Gain batched, one at a time, and the difference", one_at_a_time, FOUR[:3])
     show(
         "Against a fresh start: 128 photos, the next 128; then the source's answers; restarts",
         after_a_change,
         CHANGES,
     )
-    show(f"Against the recipe: {FOUR}, mean", lambda x: each_and_mean(FOUR, x, "fast"), ABLATIONS)
+    for title, streams, names in [
+        ("256 photos", shuffled(FOUR, 256), ABLATIONS),
+        ("512 photos", shuffled(FOUR, 512), ["without any guard"]),
+        ("sorted", SORTED, ["learning from any batch"]),
+    ]:
+        cells = partial(each_and_mean, streams, baseline="fast")
+        show(f"Against the recipe, {title}: {FOUR}, mean", cells, names)
+    show(
+        "Without steering: the source's answers, gain",
+        lambda stream: agreement(stream, "without steering"),
+        CLEAN,
+    )
     show("Accuracy on the tuning streams", lambda name: [accuracy(TUNING, name)], RATES)
+    three = shuffled(FOUR[:3], 512)
     show(
         f"Gain: {FOUR[:3]}, mean",
-        lambda name: each_and_mean(FOUR[:3], best_rate() if name == "roid" else name),
+        lambda name: each_and_mean(three, best_rate() if name == "roid" else name),
         ["fast", "attent+tent", "roid"],
     )
 
