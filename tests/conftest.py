@@ -14,6 +14,7 @@ import pytest
 
 from attent_jax.cli.main import main
 from attent_jax.engine import device_groups, tasks
+from attent_jax.models import zero_shot
 from tests import samples, speed
 from tests.buckets import MockBuckets
 from tests.world import make_world
@@ -42,6 +43,11 @@ def _optimise_only_real_models(request):
 @pytest.fixture(autouse=True)
 def _keep_room_to_compile():
     speed.forget_compiled_programs_if_many()
+
+
+@pytest.fixture(autouse=True)
+def _cache_heads_apart(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr(zero_shot, "cache_folder", lambda: tmp_path_factory.getbasetemp() / "cache")
 
 
 def _use_devices(count):

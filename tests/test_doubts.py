@@ -157,24 +157,27 @@ def test_a_multi_label_head_never_gets_a_softmax(attent, tmp_path, logits):
     np.testing.assert_allclose(run.column("confidence", float), expit(logits.max(1)), atol=1e-5)
     answer = Adapter(model, method="source").predict(PIXELS[0])
     np.testing.assert_allclose(answer.probabilities, expit(logits[0]), atol=1e-5)
-    for method in ("tent", "sar", "t3a"):
-        assert (
-            attent._call(
-                [
-                    "adapt",
-                    "--data",
-                    data,
-                    "--out",
-                    tmp_path / "x",
-                    "--model",
-                    model,
-                    "--method",
-                    method,
-                ]
-            )
-            == 2
-        )
+    for method in ("sar", "t3a"):
+        out = ("--out", tmp_path / "x")
+        assert attent._call(["adapt", "--data", data, *out, "--model", model, "--method", method])
         assert "takes a softmax" in attent.stderr
+
+    p, run = expit(logits), attent.adapt(data, "--no-shuffle", model=model, method="tent")
+    each_class = -p * np.log(p) - (1 - p) * np.log(1 - p)
+    assert run.column("loss", float, "steps") == pytest.approx([each_class.sum(1).mean()], 1e-4)
+
+
+def test_a_multi_label_answer_is_right_only_if_it_names_the_same_classes(attent, tmp_path, logits):
+    model = model_like(tmp_path / "model", problem_type="multi_label_classification")
+    names = json.loads((model / "config.json").read_text())["id2label"]
+    present = [[str(index) for index in np.flatnonzero(row > 0)] for row in logits]
+    labels = [present[0][1:], *present[1:]]  # the first lacks one class
+    rows = [f"{x},{';'.join(map(names.get, y))}" for x, y in zip(FILES, labels, strict=True)]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
+    flags = ("--labels", tmp_path / "labels.csv", "--no-shuffle")
+    run = attent.adapt(flat(tmp_path, FILES), *flags, model=model)
+    assert run.column("present") == [";".join(each) for each in present]
+    assert run.result["error"] == pytest.approx(100 / len(FILES))
 
 
 def test_a_timm_model_that_transformers_saved(attent, tmp_path):

@@ -50,7 +50,7 @@ def test_five_steps_are_pytorchs(attent, tmp_path, stop_after, monkeypatch, brok
     assert "--steps 5 where this has 6" in attent.refuses(*command, "--steps", 6)
 
 
-def test_own_class_folders_give_a_model_for_collect_and_adapt(attent, tmp_path):
+def test_own_class_folders_give_a_model_with_its_statistics(attent, tmp_path):
     names = [f"{name}/{n}.png" for name in ("10", "2", "1") for n in range(2)]
     data, out = samples.write_photos(tmp_path / "data", names), tmp_path / "model"
     recipe = ("--steps", 60, "--batch-size", 6, "--lr", 0.3)
@@ -58,7 +58,8 @@ def test_own_class_folders_give_a_model_for_collect_and_adapt(attent, tmp_path):
         "finetune", "--data", data, "--model", CHECKPOINTS / "hf_headless", "--out", out, *recipe
     )
     assert load_checkpoint(str(out)).class_names == ("1", "2", "10")
-    run = attent.adapt(data, "--stats", attent.collect(data, model=out), model=out, method="attent")
+    run = attent.adapt(data, model=out, method="attent")
+    assert run.column("loss", float, "steps") == pytest.approx([0], abs=1e-3)  # its own images
     assert run.result["error"] == 0
     assert attent.adapt(data, "--preprocess", "checkpoint", model=out).answers == run.answers
 
@@ -90,7 +91,6 @@ def test_the_defaults_are_the_papers():
         (["--steps", 0], "--steps 0"),
         (["--warmup-steps", 1000], "--warmup-steps 1000"),
         (["--data", "{pets}/cat"], "labelled"),
-        (["--model", CHECKPOINTS / "timm_mean"], "class token"),
         (["--model", CHECKPOINTS / "hf_resnet"], "give a ViT"),
     ],
 )

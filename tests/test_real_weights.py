@@ -1,5 +1,8 @@
-"""The default model, against what transformers and PyTorch computed from it."""
+"""Real models, against what transformers and PyTorch computed from them."""
 
+from dataclasses import replace
+
+import jax
 import numpy as np
 import pytest
 import scipy.special
@@ -7,10 +10,18 @@ import skimage.data
 from PIL import Image
 from safetensors.numpy import load_file
 
+import attent_jax
+from attent_jax.api.images import pixels_of
 from attent_jax.commands import demo
+from attent_jax.commands.training.model_folder import with_new_head
 from attent_jax.core.settings import DEFAULT_MODEL
+from attent_jax.data.pipeline import Pipeline
 from attent_jax.models.formats.hub import fetch
+from attent_jax.models.formats.huggingface_writer import write_huggingface
+from attent_jax.models.load import load_checkpoint
+from attent_jax.models.parameters import layer_norms
 from tests import samples
+from tests.families import THEIRS, outputs_of
 from tests.samples import EXPECTED
 
 pytestmark = pytest.mark.real_weights
@@ -106,3 +117,45 @@ def test_the_demo_reports_and_draws_without_overwriting(attent, tmp_path, monkey
     assert any(line.startswith("chelsea") and "cat" in line for line in output.splitlines())
     assert (tmp_path / "attent-demo.png").read_text() == "mine"
     assert Image.open(tmp_path / "attent-demo-2.png").width > 800
+
+
+@pytest.fixture
+def photo_files(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for number, photo in enumerate(PHOTOS):
+        Image.fromarray(photo).save(tmp_path / "photos" / f"{number}.png")
+    return sorted((tmp_path / "photos").iterdir())
+
+
+def test_dinov2_has_transformers_features_and_pytorchs_gradient(photo_files, tmp_path):
+    backbone = load_checkpoint("facebook/dinov2-small")
+    pipeline = Pipeline(backbone.config.image_size, backbone.resize, True)
+    images = np.stack([pixels_of(file, pipeline) for file in photo_files])
+    features = outputs_of(backbone, images).features
+    np.testing.assert_allclose(features, THEIRS["real/dinov2/features"], atol=5e-4)
+
+    classifier = with_new_head(backbone, "", None, 2)
+    weights = classifier.weights | {"head/kernel": THEIRS["real/dinov2/head"]}
+    write_huggingface(replace(classifier, weights=weights), tmp_path)
+    model, frozen = attent_jax.load(tmp_path)
+    mean = 255 * np.array(backbone.config.pixel_mean, np.float32)
+    frozen = attent_jax.measure(model, frozen, [(images[:, :, ::-1] + mean) / 2], "attent")
+    method = attent_jax.make_method(model, "attent+tent", lr=1.0, momentum=0.0, clip_norm=0.0)
+    state, info = jax.jit(method.step)(frozen, method.init(frozen), attent_jax.Batch.of(images))
+    np.testing.assert_allclose(info.metrics["loss"], THEIRS["real/dinov2/loss"], rtol=1e-4)
+
+    before, after = layer_norms(frozen.weights), method.adapted_weights(frozen, state)
+    norms = [f"block_{n}/{part}_norm" for n in range(12) for part in ("attention", "mlp")]
+    paths = [f"{norm}/{leaf}" for norm in (*norms, "final_norm") for leaf in ("scale", "bias")]
+    ours = np.stack([before[path] - after[path] for path in paths])
+    theirs = THEIRS["real/dinov2/gradient"].reshape(ours.shape)
+    assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs)
+
+
+def test_siglip_gives_transformers_probabilities(photo_files, tmp_path):
+    classes = tmp_path / "classes.json"
+    classes.write_text('["a cat", "a cup of coffee", "Côte d\'Azur, at dusk"]', "utf-8")
+    model = "google/siglip-base-patch16-224"
+    adapter = attent_jax.Adapter(model, method="source", classes=classes, prompt="a photo of {}")
+    probabilities = [answer.probabilities for answer in adapter.predict_each(photo_files)]
+    np.testing.assert_allclose(probabilities, scipy.special.expit(THEIRS["real/siglip"]), rtol=2e-3)

@@ -18,6 +18,7 @@ from attent_jax import Adapter
 from attent_jax.models.load import load_checkpoint
 from tests.conftest import Run
 from tests.data.make_stopped import COMMANDS, figures_in
+from tests.families import FAMILIES
 from tests.samples import CHECKPOINTS, DATA, HF
 
 VERSIONS = sorted(path.name for path in (DATA / "stored").iterdir())
@@ -49,6 +50,18 @@ def test_the_run_exports_what_it_exported_then(attent, stored):
     for old in then:
         assert now.fingerprint == old.fingerprint != load_checkpoint(str(HF)).fingerprint
         assert (now.config, now.class_names) == (old.config, old.class_names)
+
+
+def test_an_export_and_a_fitted_head_of_later_families_open(attent, stored):
+    then, backbone = stored.parent / "2", FAMILIES / "timm_dinov3_swiglu"
+    run = attent.adapt(stored / "images.npz", model=backbone, method="neo")
+    attent("export", run.folder, "--out", stored / "now.npz")
+    now, old = (load_checkpoint(str(x)) for x in (stored / "now.npz", then / "export.npz"))
+    assert (now.config, now.family) == (old.config, "DINOv3")
+    chex.assert_trees_all_close(now.weights, old.weights, atol=1e-4)
+
+    run = attent.adapt(stored / "images.npz", model=then / "head-only", method="attent")
+    assert run.column("loss", float, "steps") == pytest.approx([0], abs=1e-3)  # its own images
 
 
 @pytest.mark.parametrize(

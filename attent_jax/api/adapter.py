@@ -20,14 +20,13 @@ from attent_jax.api.saving import Snapshot, read_snapshot, revision_of_snapshot,
 from attent_jax.assembly import statistics as source
 from attent_jax.assembly.exporting import check_exportable, write_adapted
 from attent_jax.assembly.images import warn_of_few_bits
-from attent_jax.assembly.models import model_fingerprints, open_model, subject_of
+from attent_jax.assembly.models import model_fingerprints, open_model, subject_of, with_preprocess
 from attent_jax.core import settings as flags
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, Scalar
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import ADAPTER_FIELDS, identity
 from attent_jax.core.offers import Offer, check_needs
 from attent_jax.core.paths import as_path
-from attent_jax.core.quantities import probabilities
 from attent_jax.core.revisions import REVISION
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
@@ -54,7 +53,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class _Reading(Seeding):
-    preprocess: flags.Preprocess = "paper"
+    preprocess: flags.Preprocess | None = None
     bit_depth: int | None = None
 
     def __post_init__(self) -> None:
@@ -87,7 +86,8 @@ class Adapter:
 
     Args:
         model: A Hugging Face name or a checkpoint's path, as for `--model`.
-        stats: The `--out` of `attent collect`. Those of the default model ship.
+        stats: The `--out` of `attent collect`. Those of the default model ship, and a model from
+            `attent finetune` has its own.
         **settings: The flags of `attent adapt` for the model, the method and computing, and
             `preprocess`, `bit_depth` and `seed`.
 
@@ -131,8 +131,9 @@ class Adapter:
         statistics = source.choose_statistics(given, path, checkpoint, choice)
         statistics = statistics or source.fitting_statistics(checkpoint)  # for the drift score
         side = checkpoint.config.image_size
-        resize = resize_for(reading.preprocess, checkpoint.resize)
-        small = small_resize_for(reading.preprocess, checkpoint.resize, revision)
+        preprocess = reading.preprocess or checkpoint.preprocess
+        resize = resize_for(preprocess, checkpoint.resize)
+        small = small_resize_for(preprocess, checkpoint.resize, revision)
         self._pipeline = Pipeline(
             side, resize, True, bit_depth=reading.bit_depth, small_resize=small
         )
@@ -149,13 +150,14 @@ class Adapter:
         self._method = method = choice.build(network)
         # Each takes one shape only, and so compiles once.
         self._init = jax.jit(lambda frozen: strongly_typed(method.init(frozen)))
-        apart = checkpoint.config.multi_label
-        self._predict = jax.jit(lambda *inputs: probabilities(method.predict(*inputs), apart)[0])
+        head = checkpoint.config.head
+        self._predict = jax.jit(lambda *inputs: head.probabilities(method.predict(*inputs))[0])
         self._learn = jax.jit(partial(_learn, network, method))
         self._drift = jax.jit(partial(_drift, network))
 
+        chosen = identity(ADAPTER_FIELDS, named, choice.settings, compute, reading)
         self._job = Job(
-            settings=identity(ADAPTER_FIELDS, named, choice.settings, compute, reading),
+            settings=with_preprocess(chosen, checkpoint),
             fingerprints=model_fingerprints(checkpoint)
             | {"statistics": statistics.fingerprint if statistics and choice.statistics else None}
             | {"method_code": choice.outside_code or None},

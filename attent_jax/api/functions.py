@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -45,21 +45,26 @@ def load(
     image_size: int | None = None,
     precision: flags.Precision = "float32",
     images_a_device: int = 64,
+    classes: PathLike | None = None,
+    prompt: str | Sequence[str] | None = None,
 ) -> tuple[Model, Frozen]:
     """Returns a model, and its weights and source statistics. It takes RGB from 0 to 255.
 
     Args:
         model: A Hugging Face name or a checkpoint's path, as for `--model`.
-        stats: The `--out` of `attent collect`. Those of the default model ship.
+        stats: The `--out` of `attent collect`. Those of the default model ship, and a model from
+            `attent finetune` has its own.
         image_size: The input's side, if it is not the checkpoint's.
         precision: That of the matrix products.
         images_a_device: Plans the memory of a step, and changes no result.
+        classes, prompt: For CLIP and SigLIP, as for `--classes` and `--prompt`.
 
     Example:
         model, frozen = load("my-vit.npz", stats="my-stats")
     """
     given = {"image_size": image_size, "precision": precision, "batch_size": images_a_device}
-    values = flags.checked_keywords(given | {"model": model}, flags.ModelSettings, ComputeSettings)
+    named = {"model": model, "classes": classes, "prompt": prompt}
+    values = flags.checked_keywords(given | named, flags.ModelSettings, ComputeSettings)
     checkpoint = open_model(group_at(values, flags.ModelSettings))
     check_needs({Offer.CLASSIFIER: "load"}, checkpoint, f"--model {values['model']}")
     path = None if stats is None else os.fspath(stats)

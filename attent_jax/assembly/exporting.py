@@ -14,7 +14,7 @@ from attent_jax.core.version import __version__
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.edits import split_edits
 from attent_jax.models.formats.google_writer import write_npz
-from attent_jax.models.formats.huggingface_writer import write_huggingface
+from attent_jax.models.formats.huggingface_writer import is_writable, write_huggingface
 from attent_jax.models.heads import with_head_as_stored
 from attent_jax.models.vit.config import ViTConfig
 
@@ -73,10 +73,10 @@ def write_adapted(
         with staged(out.parent) as folder:
             write_npz(checkpoint, folder / out.name, origin)
         return
-    if config.pooling != "token" or config.pre_logits_width:
+    if not is_writable(config, checkpoint.family):
         raise InputError(
-            "a Hugging Face ViT classifies its class token directly, and this model does not: give "
-            "an --out that ends in .npz"
+            "transformers has no classifier with this model's parts, pooling and head: give an "
+            "--out that ends in .npz"
         )
     with staged(out, last=ORIGIN) as folder:
         write_huggingface(checkpoint, folder)

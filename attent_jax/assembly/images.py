@@ -14,7 +14,7 @@ from attent_jax.core.errors import InputError, unreadable
 from attent_jax.core.paths import as_path
 from attent_jax.core.resize import Resize
 from attent_jax.core.revisions import REVISION
-from attent_jax.core.settings import DataSettings
+from attent_jax.core.settings import DataSettings, Preprocess
 from attent_jax.core.storage import fingerprint
 from attent_jax.data.batches import Segment, stream_order
 from attent_jax.data.corruptions.catalogue import CIFAR_SIDE, Corruption, counts_as_cifar
@@ -24,6 +24,7 @@ from attent_jax.data.decode import UnreadableImageError, bits_in_use, decode
 from attent_jax.data.listing import list_images
 from attent_jax.data.pipeline import Pipeline, resize_for, small_resize_for
 from attent_jax.data.sources import Labelling, open_data
+from attent_jax.models.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -67,25 +68,28 @@ class OpenedData:
         data = [dataset.fingerprint for dataset in self.datasets]
         return {"data": data, "frost": fingerprint(overlays) if overlays else None}
 
-    def segments(self, size: int, checkpoint_resize: Resize) -> list[Segment]:
+    def segments_for(self, checkpoint: Checkpoint) -> list[Segment]:
+        return self.segments(checkpoint.config.image_size, checkpoint.resize, checkpoint.preprocess)
+
+    def segments(
+        self, size: int, checkpoint_resize: Resize, by_default: Preprocess = "paper"
+    ) -> list[Segment]:
         """Returns the paper's protocol: each data set in the same order, from a fresh start."""
-        settings = self.settings
+        settings, preprocess = self.settings, self.settings.preprocess or by_default
         segments = []
         is_clean = self.datasets[0].corruption is None
         applied: Sequence[Corruption | None] = self.corruptions if is_clean else ()
         for dataset, corruption in product(self.datasets, applied or [None]):
             pipeline = Pipeline(
                 size,
-                resize_for(settings.preprocess, checkpoint_resize) if is_clean else None,
+                resize_for(preprocess, checkpoint_resize) if is_clean else None,
                 apply_exif=settings.exif == "apply"
                 or (settings.exif == "auto" and not dataset.benchmark),
                 corruption=corruption,
                 seed=settings.seed,
                 frost=self.frost,
                 bit_depth=settings.bit_depth,
-                small_resize=small_resize_for(
-                    settings.preprocess, checkpoint_resize, self.revision
-                ),
+                small_resize=small_resize_for(preprocess, checkpoint_resize, self.revision),
             )
             order = stream_order(
                 dataset.size, shuffle=settings.shuffle, seed=settings.seed, limit=settings.limit

@@ -1,8 +1,10 @@
 """From `--model` and its flags to a checkpoint, and what stored work knows it by."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from attent_jax.core.errors import InputError
 from attent_jax.core.identity import RESIZE_FIELDS, identity
 from attent_jax.core.paths import as_path
 from attent_jax.core.revisions import FIRST_REVISION, REVISION
@@ -11,12 +13,14 @@ from attent_jax.core.storage import digest
 from attent_jax.data import imagenet
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.labels.class_files import read_class_names
-from attent_jax.data.labels.names import check_renaming
+from attent_jax.data.labels.names import check_renaming, spoken
+from attent_jax.data.labels.numbering import own_classes
 from attent_jax.methods.catalogue import Subject
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads import with_head_understood
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.resnet import ResNetConfig
+from attent_jax.models.zero_shot import with_zero_shot_head
 
 
 def open_weights(settings: ModelSettings, revision: int = REVISION) -> Checkpoint:
@@ -34,8 +38,16 @@ def given_classes(settings: ModelSettings) -> tuple[str, ...] | None:
 
 
 def open_model(settings: ModelSettings, revision: int = REVISION) -> Checkpoint:
+    """Opens a classifier. CLIP and SigLIP are none until their classes are named."""
     names = given_classes(settings)
     checkpoint = with_head_understood(open_weights(settings, revision), settings.model, revision)
+    if checkpoint.text_tower is not None:
+        return checkpoint if names is None else zero_shot(checkpoint, names, settings)
+    if settings.prompt is not None:
+        raise InputError(
+            f"--prompt needs a text tower, and {settings.model} has none: give a whole CLIP or "
+            "SigLIP as transformers saves it, or leave --prompt out"
+        )
     if names and len(names) == 1 and checkpoint.has_one_logit:
         names = (f"not {names[0]}", *names)
     if names is None:
@@ -44,13 +56,43 @@ def open_model(settings: ModelSettings, revision: int = REVISION) -> Checkpoint:
     return replace(checkpoint, class_names=names)
 
 
+def zero_shot(checkpoint: Checkpoint, names: Sequence[str], settings: ModelSettings) -> Checkpoint:
+    if len(names) < 2:
+        raise InputError(
+            f"zero-shot classification chooses among classes, and has {len(names)}: name two or "
+            "more with --classes FILE"
+        )
+    made = with_zero_shot_head(checkpoint, list(map(spoken, names)), settings.prompts)
+    known = imagenet.class_names()
+    return replace(made, class_names=tuple(f"{x} {known[x]}" if x in known else x for x in names))
+
+
+def with_classes_of(
+    dataset: Dataset, checkpoint: Checkpoint, settings: ModelSettings
+) -> Checkpoint:
+    """Lets the labels name the classes of a CLIP or SigLIP that has none yet, if they are words."""
+    if checkpoint.text_tower is None or not dataset.labelled:
+        return checkpoint
+    names = tuple(imagenet.class_names()) if dataset.class_subset else own_classes(dataset)[0]
+    if names is None or all(map(str.isdecimal, names)):
+        return checkpoint
+    return zero_shot(checkpoint, names, settings)
+
+
+def with_preprocess(settings: dict[str, Any], checkpoint: Checkpoint) -> dict[str, Any]:
+    """Spells out the model's default in a job's settings, so that it equals the flag given."""
+    return settings | {"preprocess": settings["preprocess"] or checkpoint.preprocess}
+
+
 def model_fingerprints(checkpoint: Checkpoint) -> dict[str, Any]:
     config, resize = checkpoint.config, identity(RESIZE_FIELDS, checkpoint.resize)
     described = [identity(config.STORED, config), checkpoint.class_names, resize]
-    return {"weights": checkpoint.fingerprint, "model_configuration": digest(described)}
+    texts = {"texts": checkpoint.head_fingerprint} if checkpoint.head_fingerprint else {}
+    return {"weights": checkpoint.fingerprint, **texts, "model_configuration": digest(described)}
 
 
 def subject_of(checkpoint: Checkpoint, dataset: Dataset | None = None) -> Subject:
     subset, config = dataset and dataset.class_subset, checkpoint.config
     is_imagenet_r = subset == imagenet.class_subsets()["imagenet_r"]
-    return Subject(config.classes, isinstance(config, ResNetConfig), is_imagenet_r)
+    is_resnet = isinstance(config, ResNetConfig)
+    return Subject(config.classes, is_resnet, is_imagenet_r, checkpoint.preprocess)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,8 @@ from attent_jax.core.settings import DEFAULT_MODEL
 from attent_jax.methods.choice import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.early import SIGNATURE
-from attent_jax.stats.statistics import SHIPPED, Identity, Statistics, load_statistics
+from attent_jax.stats.measure import OF_THE_FEATURES, OF_THE_HEAD
+from attent_jax.stats.statistics import MANIFEST, SHIPPED, Identity, Statistics, load_statistics
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,8 @@ _IMAGES_A_FEATURE = 10  # with fewer, a covariance is mostly sampling noise
 
 def identity_of(checkpoint: Checkpoint) -> Identity:
     config = checkpoint.config
-    return Identity(checkpoint.fingerprint, config.image_size, config.pixel_mean, config.pixel_std)
+    pixels = (config.image_size, config.pixel_mean, config.pixel_std)
+    return Identity(checkpoint.fingerprint, *pixels, checkpoint.head_fingerprint)
 
 
 def read_statistics(path: str | None) -> Statistics | None:
@@ -35,15 +38,34 @@ def _load_shipped() -> Statistics:
     return load_statistics(SHIPPED)
 
 
+def shipped_statistics_fit(checkpoint: Checkpoint) -> bool:
+    return not _load_shipped().identity.mismatch(identity_of(checkpoint))
+
+
+def _own_statistics(checkpoint: Checkpoint) -> Statistics:
+    folder = checkpoint.statistics_folder
+    return load_statistics(folder) if folder and (folder / MANIFEST).exists() else _load_shipped()
+
+
 def fitting_statistics(
     checkpoint: Checkpoint, given: Statistics | None = None, path: str | None = None
 ) -> Statistics | None:
-    """Returns those `given`, which must be this model's, or else the shipped ones if they are."""
-    statistics = given or _load_shipped()
-    mismatch = statistics.identity.mismatch(identity_of(checkpoint))
-    if given and mismatch:
+    """Returns those `given`, which must fit, or else any that are stored with the model or ship."""
+    statistics, identity = given or _own_statistics(checkpoint), identity_of(checkpoint)
+    if mismatch := statistics.identity.mismatch(identity):
+        if given is None:
+            return None
         raise InputError(f"--stats {path} were measured with {mismatch}: run `attent collect` anew")
-    return None if mismatch else statistics
+    if len(texts := {statistics.identity.texts, identity.texts}) == 1:
+        return statistics
+    # Only under a zero-shot head do the features have unit length.
+    stale = OF_THE_HEAD | (OF_THE_FEATURES if None in texts else set())
+    entries = {name: entry for name, entry in statistics.entries.items() if name not in stale}
+    if not entries:
+        raise InputError(
+            f"--stats {path} are of other classes or prompts: run `attent collect` anew"
+        )
+    return replace(statistics, entries=entries)
 
 
 def choose_statistics(
@@ -58,11 +80,13 @@ def choose_statistics(
             "as published: run `attent collect` with this model and give --stats"
         )
     if missing := sorted(choice.statistics - set(statistics.entries)):
-        which = "the shipped statistics" if given is None else f"--stats {path}"
+        own = "the model's statistics" if checkpoint.statistics_folder else "the shipped statistics"
+        which = own if given is None else f"--stats {path}"
+        texts = " for these classes and prompts" * bool(checkpoint.head_fingerprint)
         labelled = " on labelled images, or leave cfa out of --method" * ("class_means" in missing)
         raise InputError(
-            f"{which} have no {' or '.join(missing)}, which {choice.settings.method} needs: run "
-            f"`attent collect --for {choice.collect_for}`{labelled}"
+            f"{which} have no {' or '.join(missing)}{texts}, which {choice.settings.method} "
+            f"needs: run `attent collect --for {choice.collect_for}`{labelled}"
         )
     return statistics
 

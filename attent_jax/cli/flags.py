@@ -19,6 +19,12 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
+class _AddLine(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, line: Any, flag: str | None = None) -> None:
+        before = getattr(namespace, self.dest, None)
+        setattr(namespace, self.dest, f"{before}\n{line}" if isinstance(before, str) else line)
+
+
 def add_flags(parser: Any, settings: Any) -> None:
     """Adds a flag for each field. A dataclass among them is a group, titled by its docstring."""
     for field in fields(settings):
@@ -48,6 +54,8 @@ def _options(field: Field) -> dict[str, Any]:
     if get_origin(kind) is Sequence:
         repeated = {"action": "extend", "nargs": "+", "default": []}
         return options | repeated | {"metavar": field.metadata["metavar"]}
+    if field.metadata.get("repeats"):
+        options["action"] = _AddLine
     if field.default not in (MISSING, None, ""):
         options["help"] += f" (default: {field.default})"
     if get_origin(kind) is Literal:

@@ -9,13 +9,12 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn
 
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown
 from attent_jax.commands.options import COMMANDS
 from attent_jax.core.errors import InputError, explain, printable
-from attent_jax.core.paths import remove_local_copies
+from attent_jax.core.paths import cache_folder, remove_local_copies
 from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import HostSettings, group_at
 from attent_jax.core.version import __version__
@@ -121,7 +120,6 @@ def _cache_compilations() -> None:
     import jax
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "attent-jax" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

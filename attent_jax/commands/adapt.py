@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from attent_jax.assembly.images import open_images
-from attent_jax.assembly.models import open_model, subject_of
+from attent_jax.assembly.models import open_model, subject_of, with_classes_of
 from attent_jax.assembly.statistics import choose_statistics, read_statistics
 from attent_jax.commands import runs
 from attent_jax.commands.options import Adapt
@@ -28,7 +28,11 @@ def adapt(settings: Adapt) -> None:
     images = cache(
         lambda: open_images(settings.data, settings.reading, corruptions, frost, revision=revision)
     )
-    model = cache(lambda: open_model(settings.model, revision))
+    model = cache(
+        lambda: with_classes_of(
+            images().datasets[0], open_model(settings.model, revision), settings.model
+        )
+    )
     settings = replace(settings, revision=revision)
     choice = runs.method_of(
         settings, lambda: subject_of(dataset=images().datasets[0], checkpoint=model())

@@ -4,24 +4,31 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from attent_jax.assembly.images import OpenedData, check_preprocessing, open_images
-from attent_jax.assembly.models import model_fingerprints, open_model
+from attent_jax.assembly.models import (
+    model_fingerprints,
+    open_model,
+    with_classes_of,
+    with_preprocess,
+)
 from attent_jax.assembly.planning import plan_run
 from attent_jax.assembly.statistics import identity_of
 from attent_jax.commands.options import Collect
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError, unknown_name
 from attent_jax.core.identity import STATISTICS_FIELDS, identity
+from attent_jax.core.logits import Head
 from attent_jax.core.offers import check_needs
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import MethodSettings, group_at
 from attent_jax.data.batches import Segment
-from attent_jax.data.labels.matching import match_labels
+from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.device_groups import DeviceGroup, all_devices
 from attent_jax.engine.jobs import Job
@@ -48,7 +55,9 @@ def collect(settings: Collect) -> None:
     workspace.check(Job(settings=_job_settings(settings), fingerprints={}))
     opened = open_images(settings.data, settings.reading, revision=workspace.revision())
     group = all_devices()
-    task = collecting(settings, open_model(settings.model, opened.revision), opened, group)
+    checkpoint = open_model(settings.model, opened.revision)
+    checkpoint = with_classes_of(opened.datasets[0], checkpoint, settings.model)
+    task = collecting(settings, checkpoint, opened, group)
     worked = run_task(task, workspace, settings.execution.checkpoint_every)
     if group.leads:
         statistics = stored.load_statistics(workspace.out)
@@ -74,7 +83,7 @@ def collecting(
 ) -> Task:
     if corruption := opened.datasets[0].corruption:
         log.warning(f"{settings.data} is corrupted ({corruption}), and a source is usually clean")
-    segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
+    segments = opened.segments_for(checkpoint)
     asked = None if settings.for_ is None else _needed_by(settings.for_)
     names, to_classes = measurable(asked, checkpoint, segments, settings.model.model)
     if names == {FISHER}:
@@ -82,22 +91,13 @@ def collecting(
     preprocessing = check_preprocessing(segments[0])
     plan = plan_run(checkpoint.config, segments, group, settings.compute, settings.execution.memory)
     fingerprints = model_fingerprints(checkpoint) | opened.fingerprints
-    job = Job(settings=_job_settings(settings), fingerprints=fingerprints, revision=opened.revision)
-
-    def entries_in(totals: Totals) -> dict[str, Entry]:
-        return {
-            name: Entry(int(totals[f"{name} images"]), totals[name])
-            for name in sorted(names & set(totals))
-        }
+    chosen = with_preprocess(_job_settings(settings), checkpoint)
+    job = Job(settings=chosen, fingerprints=fingerprints, revision=opened.revision)
 
     def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
-        if not all(np.isfinite(values).all() for values in step.metrics.values()):
-            raise InputError(f"--model {settings.model.model} overflows: check its weights")
         indices = list(map(to_classes[step.batch.segment], step.labels)) if to_classes else []
         labels = Labels(indices, checkpoint.config.classes, step.mask)
-        entries = add_batch(entries_in(totals), step.metrics, len(step.ids), labels)
-        counts = {f"{name} images": np.array(entry.images) for name, entry in entries.items()}
-        return {name: entry.values for name, entry in entries.items()} | counts, {}
+        return with_step(totals, step, labels, settings.model.model), {}
 
     def write(folder: Path, outcome: Outcome) -> None:
         how = (identity_of(checkpoint), settings.model.model, preprocessing, settings.note)
@@ -108,6 +108,21 @@ def collecting(
     engine = engine_for((plan.model, frozenset(names)), step, group, plan.batch_size)
     frozen, skip = Frozen(checkpoint.weights, {}), settings.reading.skip_unreadable
     return Task("collect", job, engine, lambda frozen: 0.0, frozen, segments, skip, account, write)
+
+
+def entries_in(totals: Totals) -> dict[str, Entry]:
+    names = sorted(totals.keys() & _ALL)
+    return {name: Entry(int(totals[f"{name} images"]), totals[name]) for name in names}
+
+
+def with_step(totals: Totals, step: Step, labels: Labels, model: str) -> Totals:
+    """Merges the statistics that a step has measured into the totals, which checkpoints hold."""
+    if not all(np.isfinite(values).all() for values in step.metrics.values()):
+        raise InputError(f"--model {model} overflows: check its weights")
+    measured = {name: values for name, values in step.metrics.items() if name in _ALL}
+    entries = add_batch(entries_in(totals), measured, len(step.ids), labels)
+    counts = {f"{name} images": np.array(entry.images) for name, entry in entries.items()}
+    return totals | {name: entry.values for name, entry in entries.items()} | counts
 
 
 def _settings_named(name: str) -> MethodSettings:
@@ -130,26 +145,30 @@ def _needed_by(methods: str) -> set[str]:
     return needs
 
 
+def usual_statistics(checkpoint: Checkpoint) -> set[str]:
+    """Returns all that a forward pass of this model gives."""
+    lacking = {name for name, need in STATISTIC_NEEDS.items() if need not in checkpoint.offers}
+    return set(_ALL) - {FISHER} - lacking
+
+
 def measurable(
     asked: set[str] | None, checkpoint: Checkpoint, segments: Sequence[Segment], model: str
-) -> tuple[set[str], list[Callable[[int], int]]]:
+) -> tuple[set[str], list[Callable[[int], Any]]]:
     """Returns the statistics to measure and, for the class means, each segment's classes.
 
     What cannot be measured is an error if it was asked for, and is otherwise left out.
     """
     needs = {STATISTIC_NEEDS[x]: f"the statistic {x}" for x in asked or () if x in STATISTIC_NEEDS}
     check_needs(needs, checkpoint, f"--model {model}")
-    lacking = {name for name, need in STATISTIC_NEEDS.items() if need not in checkpoint.offers}
-    if checkpoint.config.multi_label:  # only methods that take a softmax read these
-        lacking |= {"prediction_entropy", "class_means"}
-    names = asked or set(_ALL) - {FISHER} - lacking
+    names = asked or usual_statistics(checkpoint)
     if "class_means" not in names:
         return names, []
     try:
         if not all(segment.dataset.labelled for segment in segments):
             raise InputError("the class means need labels: give class folders, or --labels")
         own = (checkpoint.class_names, checkpoint.config.classes)
-        return names, [match_labels(segment.dataset, *own) for segment in segments]
+        match: Any = match_label_sets if checkpoint.config.head == Head.SIGMOIDS else match_labels
+        return names, [match(segment.dataset, *own) for segment in segments]
     except InputError as error:
         if asked:
             raise

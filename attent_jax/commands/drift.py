@@ -33,7 +33,7 @@ def drift(settings: Drift) -> None:
     choice = choose_method(MethodSettings("source", drift="record"))
     source = stored.choose_statistics(given, settings.stats, checkpoint, choice)
     assert source is not None
-    segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
+    segments = opened.segments_for(checkpoint)
     stored.warn_of_weak_statistics(source, choice, check_preprocessing(segments[0]))
     plan = plan_run(checkpoint.config, segments, all_devices(), ComputeSettings(_BATCH_SIZE))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jax
 
-from attent_jax.assembly.statistics import fitting_statistics
+from attent_jax.assembly.statistics import shipped_statistics_fit
 from attent_jax.commands.grids.cells import Cell, Library, cell_at, check_cells, missing_statistics
 from attent_jax.commands.grids.config import Config, read_config
 from attent_jax.commands.grids.groups import images_in, run_groups
@@ -125,11 +125,11 @@ def _whole_job(jobs: Sequence[Job]) -> Job:
 
 
 def _describe(config: Config, cells: Sequence[Cell], library: Library) -> Grid:
-    models = {cell.point["model"]: cell.settings.model for cell in cells}
+    models = {cell.point["model"]: cell.settings for cell in cells}
     paper_weights = {
-        name: model.model == paper.PUBLISHED_MODELS.get(name)
-        or (name == "vit-b16" and fitting_statistics(library.model(model)) is not None)
-        for name, model in models.items()
+        name: settings.model.model == paper.PUBLISHED_MODELS.get(name)
+        or (name == "vit-b16" and shipped_statistics_fit(library.model(settings)))
+        for name, settings in models.items()
     }
     points = {cell.folder: cell.point for cell in cells}
     layout = (config.title, config.columns, config.each_corruption)

@@ -1,7 +1,7 @@
 """`attent export`: a run's adapted model as plain weights, for any stack."""
 
 from attent_jax.assembly.exporting import check_exportable, write_adapted
-from attent_jax.assembly.models import model_fingerprints, open_model
+from attent_jax.assembly.models import model_fingerprints, open_model, zero_shot
 from attent_jax.commands.options import Export
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
@@ -23,9 +23,10 @@ def export(settings: Export) -> None:
     moved = {name: getattr(settings, name) for name in ("model", "classes")}
     given = result["settings"] | {name: path for name, path in moved.items() if path}
     model, subset = group_at(given, ModelSettings), result["class_subset"]
-    theirs = {name: result["fingerprints"][name] for name in ("weights", "model_configuration")}
     checkpoint = open_model(model, revision_of(result, run))
-    if model_fingerprints(checkpoint) != theirs:
+    if checkpoint.text_tower and "zero_shot_classes" in result:
+        checkpoint = zero_shot(checkpoint, result["zero_shot_classes"], model)
+    if not model_fingerprints(checkpoint).items() <= result["fingerprints"].items():
         raise InputError(
             f"{model.model} is not the model that {settings.run} adapted, or has other class "
             "names: give that one with --model, and any --classes"

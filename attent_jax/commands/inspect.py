@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from attent_jax.assembly.images import check_preprocessing, open_images, sample_sizes
-from attent_jax.assembly.models import given_classes, open_model
+from attent_jax.assembly.models import given_classes, open_model, with_classes_of
 from attent_jax.commands.options import Inspect
 from attent_jax.core.errors import InputError
+from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
@@ -16,8 +17,9 @@ from attent_jax.core.settings import DEFAULT_MODEL, ModelSettings
 from attent_jax.core.storage import UNFINISHED
 from attent_jax.data import imagenet
 from attent_jax.data.dataset import Dataset
-from attent_jax.data.labels.matching import match_labels
+from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import are_imagenet, display_names
+from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import looks_like_model
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.vit.config import ViTConfig
@@ -52,28 +54,30 @@ def _few(items: list[str]) -> str:
 def _of_data(settings: Inspect) -> Lines:
     opened = open_images(settings.path, settings.reading)
     # The default model is known well enough, and need not be downloaded.
-    names, count, size, resize = None, imagenet.CLASS_COUNT, ViTConfig.image_size, STRAIGHT_RESIZE
+    names, count, head = None, imagenet.CLASS_COUNT, Head.SOFTMAX
     if settings.model.model != DEFAULT_MODEL:
-        checkpoint = open_model(settings.model)
+        checkpoint = with_classes_of(opened.datasets[0], open_model(settings.model), settings.model)
         names, count = checkpoint.class_names, checkpoint.config.classes
-        size, resize = checkpoint.config.image_size, checkpoint.resize
-    elif names := given_classes(settings.model):
-        count = len(names)
-    segments = opened.segments(settings.model.image_size or size, resize)
+        segments, head = opened.segments_for(checkpoint), checkpoint.config.head
+    else:
+        if names := given_classes(settings.model):
+            count = len(names)
+        size = settings.model.image_size or ViTConfig.image_size
+        segments = opened.segments(size, STRAIGHT_RESIZE)
     first = opened.datasets[0]
     yield "data", first.layout
     yield "images", sum(dataset.size for dataset in opened.datasets)
     if first.corruption:
         yield "corruptions", _few([str(dataset.corruption) for dataset in opened.datasets])
         yield "origin", ", ".join(sorted({str(dataset.origin) for dataset in opened.datasets}))
-    yield from _of_labels(first, names, count)
+    yield from _of_labels(first, names, count, head)
     yield "first sizes", ", ".join(sorted({f"{w}x{h}" for w, h in sample_sizes(segments[0])}))
     yield "preprocessing", check_preprocessing(segments[0])
     yield "EXIF rotation", "applied" if segments[0].pipeline.apply_exif else "ignored"
     yield "fingerprint", _few(list(dict.fromkeys(d.fingerprint for d in opened.datasets)))
 
 
-def _of_labels(dataset: Dataset, names: tuple[str, ...] | None, count: int) -> Lines:
+def _of_labels(dataset: Dataset, names: tuple[str, ...] | None, count: int, head: Head) -> Lines:
     if not dataset.labelled:
         yield "labels", "none, so a run gives predictions and no error"
         return
@@ -88,6 +92,11 @@ def _of_labels(dataset: Dataset, names: tuple[str, ...] | None, count: int) -> L
     else:
         yield "labels", f"{len(dataset.label_names)} classes"
     try:
+        if head == Head.SIGMOIDS:
+            to_set = match_label_sets(dataset, names, count)
+            sets = [f"{x} = {sorted(to_set(n))}" for n, x in enumerate(dataset.label_names or ())]
+            yield "matched", _few(sets) or "each image has one class"
+            return
         to_class = match_labels(dataset, names, count)
     except InputError as error:
         yield "mismatch", f"{error} (or name another --model)"
@@ -105,21 +114,37 @@ def _of_labels(dataset: Dataset, names: tuple[str, ...] | None, count: int) -> L
 
 def _of_model(settings: ModelSettings) -> Lines:
     checkpoint = open_model(settings)
-    config, names = checkpoint.config, checkpoint.class_names
+    config = checkpoint.config
     yield "model", checkpoint.format
+    yield "family", checkpoint.family
     yield "parameters", f"{sum(weight.size for weight in checkpoint.weights.values()):,}"
     yield from _of_vit(config) if isinstance(config, ViTConfig) else _of_resnet(config)
+    if checkpoint.unused:
+        yield "not used", _few(list(checkpoint.unused))
+    yield from _of_head(checkpoint)
+    yield "normalisation", f"mean {config.pixel_mean}, deviation {config.pixel_std}"
+    yield "preprocessing", f"paper: {PAPER_RESIZE.describe(config.image_size)}"
+    yield "preprocessing", f"checkpoint: {checkpoint.resize.describe(config.image_size)}"
+    yield "preprocessing", f"by default: {checkpoint.preprocess}"
+    if checkpoint.statistics_folder:
+        yield "statistics", checkpoint.statistics_folder
+    yield "fingerprint", checkpoint.fingerprint
+
+
+def _of_head(checkpoint: Checkpoint) -> Lines:
+    config, names = checkpoint.config, checkpoint.class_names
+    if checkpoint.text_tower:
+        yield "classes", "any that --classes or the class folders name, through its text tower"
+        return
     if Offer.CLASSIFIER not in checkpoint.offers:
         yield "classes", "the head is missing or all zero, so it cannot adapt"
-    elif are_imagenet(names, config.classes):
+        return
+    if are_imagenet(names, config.classes):
         how = "named" if names else "unnamed and taken"
         yield "classes", f"{config.classes}, {how} as ImageNet's"
     else:
         yield "classes", f"{config.classes}: {_few(list(names)) if names else 'unnamed'}"
-    yield "normalisation", f"mean {config.pixel_mean}, deviation {config.pixel_std}"
-    yield "preprocessing", f"paper: {PAPER_RESIZE.describe(config.image_size)}"
-    yield "preprocessing", f"checkpoint: {checkpoint.resize.describe(config.image_size)}"
-    yield "fingerprint", checkpoint.fingerprint
+    yield "logits", config.head
 
 
 def _of_vit(config: ViTConfig) -> Lines:
@@ -127,7 +152,18 @@ def _of_vit(config: ViTConfig) -> Lines:
     tokens = f"patch {config.patch_size}, {config.tokens} tokens"
     yield "architecture", f"ViT, {config.depth} blocks, {sizes}, {tokens}"
     yield "pooling", config.pooling + (", then pre-logits" if config.pre_logits_width else "")
-    yield "numerics", f"{config.gelu} GELU, LayerNorm epsilon {config.norm_epsilon:g}"
+    parts = {
+        f"{config.registers} register or distillation token(s)": config.registers,
+        "layer scale": config.layer_scale,
+        "rotary positions": config.rotary_base,
+        "a LayerNorm before the blocks": config.norm_before_blocks,
+        f"a projection to {config.projection_width}": config.projection_width,
+        f"a ResNet stem of {config.stem_depths} blocks": config.stem_width,
+    }
+    if any(parts.values()):
+        yield "further parts", ", ".join(part for part, has in parts.items() if has)
+    activation = "SwiGLU" if config.swiglu else f"{config.gelu} GELU"
+    yield "numerics", f"{activation}, LayerNorm epsilon {config.norm_epsilon:g}"
 
 
 def _of_resnet(config: ResNetConfig) -> Lines:

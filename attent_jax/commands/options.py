@@ -7,12 +7,12 @@ from attent_jax.commands.grids.keys import Overrides
 from attent_jax.core import settings as shared
 from attent_jax.core.errors import InputError
 from attent_jax.core.revisions import REVISION
-from attent_jax.core.settings import Checked, DataSettings, check_range, required, setting
+from attent_jax.core.settings import Checked, DataSettings, check_range, flag_of, required, setting
 
 Paths = Sequence[str]
 
 _DATA_HELP = "a folder of images or of shards, a benchmark, an .npz or tfds:NAME"
-_STATS_HELP = "from `collect`; those of the default model ship"
+_STATS_HELP = "from `collect`; the default model and those from `finetune` have their own"
 _MOST_IMAGES = 2**28  # over all steps of training, whose order is held in memory
 
 
@@ -125,12 +125,14 @@ class Pretrained(shared.ModelSettings):
 
     model: str = setting("google/vit-base-patch16-224-in21k", "the weights to start from", "M")
     classes: str | None = setting(None, "the new model's classes, one a line, in order", "FILE")
+    prompt: None = None  # a new head needs no texts
 
 
 @dataclass(frozen=True)
 class Training(Checked):
     """Training (the defaults are the paper's)"""
 
+    head_only: bool = setting(False, "fit a linear head on the frozen model, in one pass")
     steps: int | None = setting(None, "default: 1,000, or 2,000 from 100 classes up", "N")
     warmup_steps: int | None = setting(None, "default: a fifth, or a quarter from 100 classes", "N")
     batch_size: int = setting(
@@ -143,10 +145,15 @@ class Training(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("steps", "warmup_steps", "lr", "momentum", "clip_norm") * self.head_only:
+            if getattr(self, name) != getattr(Training, name):
+                raise InputError(f"--head-only takes no gradient steps: leave {flag_of(name)} out")
         check_range("--steps", self.steps, 1, _MOST_IMAGES // self.batch_size)
         check_range("--warmup-steps", self.warmup_steps, 0, (self.steps or _MOST_IMAGES) - 1)
 
     def for_classes(self, classes: int) -> "Training":
+        if self.head_only:
+            return self
         usual_steps, usual_warmup = (1000, 200) if classes < 100 else (2000, 500)
         steps = self.steps or usual_steps
         scaled = steps * usual_warmup // usual_steps
@@ -156,7 +163,7 @@ class Training(Checked):
 
 @dataclass(frozen=True)
 class Finetune:
-    """Train a pretrained ViT on labelled images, to make a source model."""
+    """Train a pretrained ViT, or only a new head, on your own classes."""
 
     data: str = required("class folders, an .npz with labels or tfds:NAME", "DIR")
     out: str = required("a folder for the model: a new one, or one to go on in", "MODEL")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from attent_jax.assembly.images import OpenedData, check_preprocessing
-from attent_jax.assembly.models import model_fingerprints
+from attent_jax.assembly.models import model_fingerprints, with_preprocess
 from attent_jax.assembly.planning import describe_execution, plan_run
 from attent_jax.assembly.statistics import needed_arrays, warn_of_weak_statistics
 from attent_jax.commands.options import Adapt
@@ -14,6 +14,7 @@ from attent_jax.commands.scoring import Scorer, entropy_shifts, is_sure_by_chanc
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import RUN_FIELDS, identity
+from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer, check_needs
 from attent_jax.core.settings import MethodSettings
 from attent_jax.core.storage import write_json
@@ -78,7 +79,7 @@ def job_of(settings: Adapt, inputs: Inputs) -> Job:
         "clean_photos": inputs.clean and inputs.clean.photos.fingerprint,
     }
     return Job(
-        settings=result_settings(settings),
+        settings=with_preprocess(result_settings(settings), inputs.checkpoint),
         fingerprints=model_fingerprints(inputs.checkpoint) | inputs.opened.fingerprints | others,
         revision=settings.revision,
     )
@@ -100,7 +101,7 @@ class Stream(NamedTuple):
 def open_stream(settings: Adapt, inputs: Inputs) -> Stream:
     """Arranges the images into the stream, and refuses data that does not suit the model."""
     checkpoint = inputs.checkpoint
-    segments = inputs.opened.segments(checkpoint.config.image_size, checkpoint.resize)
+    segments = inputs.opened.segments_for(checkpoint)
     if settings.scoring.reconstruction:
         segments = [with_twins(segment, inputs.clean) for segment in segments]
     arranged = arrange(segments, settings.stream, settings.reading.seed)
@@ -139,13 +140,13 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
     if reconstructs := settings.scoring.reconstruction:
         method = with_reconstruction(method, plan.model)
     program = (choice.program, reconstructs, config, plan.slicing, compute)
-    engine = engine_for(program, method.step, group, plan.batch_size, config.multi_label)
-    job = job_of(settings, inputs)
+    engine = engine_for(program, method.step, group, plan.batch_size, config.head)
+    job, names = job_of(settings, inputs), inputs.checkpoint.class_names
 
     def write(folder: Path, outcome: Outcome) -> None:
         totals = outcome.progress.totals
-        predictions = outcome.rows("predictions")
-        files.write_csv(folder / files.PREDICTIONS, files.Prediction._fields, predictions)
+        is_multi_label = config.head == Head.SIGMOIDS
+        files.write_predictions(folder, outcome.rows("predictions"), is_multi_label)
         files.write_steps(folder, outcome.rows("steps"))
         if "first_shift" in totals:
             shifts = entropy_shifts(totals)
@@ -155,7 +156,9 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
         if keep_params:
             files.save_params(folder, method.adapted_weights(frozen, outcome.progress.state))
         rows = (files.Prediction(*row) for row in outcome.rows("predictions"))
-        labels_in_doubt = choice.gives_probabilities and is_sure_by_chance(rows)
+        labels_in_doubt = (
+            choice.gives_probabilities and not is_multi_label and is_sure_by_chance(rows)
+        )
         slicing = {"slice_images": plan.slicing.images, "recomputes": plan.slicing.recompute}
         result = {
             "format_version": files.RUN.format_version,
@@ -166,6 +169,7 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
             "labels_in_doubt": labels_in_doubt,
             "confidence_is_probability": choice.gives_probabilities,
             "class_subset": subset,
+            **({"zero_shot_classes": names} if checkpoint.head_fingerprint else {}),
             "preprocessing": preprocessing,
             "statistics": statistics and {"images": statistics.images, "note": statistics.note},
             **job,

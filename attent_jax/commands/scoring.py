@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from attent_jax.core.logits import Head
 from attent_jax.data.batches import Segment, names_of
-from attent_jax.data.labels.matching import match_labels
+from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import display_names
 from attent_jax.data.streams import first_ids
 from attent_jax.engine.checkpoints import Tables, Totals
@@ -35,7 +36,9 @@ class Scorer:
         self._class_names = display_names(names, count)
         # Under a class mask, the model's outputs are places in the subset.
         self._classes = segments[0].dataset.class_subset or range(count)
-        matched = cache(lambda data: match_labels(data, names, count) if data.labelled else None)
+        self._is_multi_label = checkpoint.config.head == Head.SIGMOIDS
+        match: Any = match_label_sets if self._is_multi_label else match_labels
+        matched = cache(lambda data: match(data, names, count) if data.labelled else None)
         self._to_class = [matched(part.dataset) for part in self.parts]
 
     def account(self, totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
@@ -44,7 +47,7 @@ class Scorer:
         flags = {
             "images": [True] * len(rows),
             "labelled": [row.label is not None for row in rows],
-            "wrong": [row.label not in (None, row.prediction) for row in rows],
+            "wrong": [row.label not in (None, row.present or row.prediction) for row in rows],
             "unanswered": [row.prediction is None for row in rows],
         }
         places = [row.segment for row in rows]
@@ -79,15 +82,24 @@ class Scorer:
         parts = first + np.searchsorted(first_ids(segment.parts), step.ids, "right") - 1
         names, rows = names_of(segment, step.batch, step.ids.tolist()), []
         answers = (x.tolist() for x in (parts, step.labels, step.predictions, step.confidences))
-        for name, part, label, output, confidence in zip(names, *answers, strict=True):
-            true = to_class(label) if (to_class := self._to_class[part]) else None
+        for name, part, label, output, confidence, present in zip(
+            names, *answers, step.present, strict=True
+        ):
+            true, named = to_class(label) if (to_class := self._to_class[part]) else None, None
+            if self._is_multi_label:
+                true = None if true is None else _spelt(true)
+                named = _spelt(self._classes[place] for place in np.flatnonzero(present))
             if math.isnan(confidence):  # the argmax would be class 0, and right now and then
                 rows.append(Prediction(name, None, "", confidence, true, part))
             else:
                 index = self._classes[output]
                 class_name = self._class_names[index]
-                rows.append(Prediction(name, index, class_name, confidence, true, part))
+                rows.append(Prediction(name, index, class_name, confidence, true, part, named))
         return rows
+
+
+def _spelt(classes: Iterable[int]) -> str:
+    return ";".join(map(str, sorted(classes))) or "none"
 
 
 def scores(totals: Totals, segments: int | slice = slice(None)) -> dict[str, Any]:
@@ -108,7 +120,7 @@ def is_sure_by_chance(predictions: Iterable[Prediction]) -> bool:
 
     A shift makes a model unsure, or draws its answers onto one class. Wrong labels do neither.
     """
-    answers, labels = Counter[int | None](), Counter[int | None]()
+    answers, labels = Counter[object](), Counter[object]()
     right = confidence = 0.0
     for row in predictions:
         if row.label is not None and row.prediction is not None:

@@ -140,3 +140,8 @@ def temporary_folder() -> Path:
 def remove_local_copies() -> None:
     while _local_copies:
         shutil.rmtree(_local_copies.pop(), ignore_errors=True)
+
+
+def cache_folder() -> Path:
+    """Returns where to keep what is slow to make, and may be deleted at any time."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "attent-jax"

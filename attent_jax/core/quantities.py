@@ -19,6 +19,10 @@ def classify(weights: dict[str, Array], features: Float[Array, "batch width"]) -
     return jnp.dot(features, weights["head/kernel"], precision="highest") + weights["head/bias"]
 
 
+def unit_length(vectors: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+    return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
 def squash(features: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
     """Returns CFA's bounded features: tanh of a LayerNorm that has no scale or bias."""
     centred = features - features.mean(axis=-1, keepdims=True)
@@ -30,16 +34,11 @@ def entropy_of(p: Float[Array, "*batch outcomes"]) -> Float[Array, "*batch"]:
     return -jnp.sum(p * jnp.log(jnp.where(p > 0, p, 1)), axis=-1)
 
 
-def probabilities(logits: Array, multi_label: bool) -> Float[Array, "batch classes"]:
-    return jax.nn.sigmoid(logits) if multi_label else jax.nn.softmax(logits)
-
-
 def normalise_pixels(config: Any, images: Array) -> Float[Array, "batch height width 3"]:
     if images.shape[-1] != 3:
         raise InputError(
             f"images of the shape {images.shape[1:]} are not RGB with the channels last: give "
-            "(batch, "
-            "height, width, 3), as `images.transpose(0, 2, 3, 1)` makes of channels first"
+            "(batch, height, width, 3), as `images.transpose(0, 2, 3, 1)` makes of channels first"
         )
     scaled = images.astype(jnp.float32) / 255
     return (scaled - jnp.array(config.pixel_mean)) / jnp.array(config.pixel_std)

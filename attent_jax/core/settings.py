@@ -13,6 +13,7 @@ from attent_jax.core.errors import InputError, unknown_name
 from attent_jax.core.recipes import RECIPES
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
+DEFAULT_PROMPT = "a photo of a {}"
 HIGHEST_MOMENT = 5
 MAX_BATCH_SIZE = 65_536
 MAX_IMAGE_SIZE = 1024
@@ -38,6 +39,11 @@ def setting(default: Any, help: str, metavar: str | None = None, *limits: float)
     return field(default=default, metadata={"help": help, "metavar": metavar, "limits": limits})
 
 
+def repeatable(help: str, metavar: str) -> Any:
+    """Declares a flag that may be given several times. Its value has a line for each."""
+    return field(default=None, metadata={"help": help, "metavar": metavar, "repeats": True})
+
+
 def required(help: str, metavar: str, *, positional: bool = False) -> Any:
     return field(metadata={"help": help, "metavar": metavar, "positional": positional})
 
@@ -60,6 +66,9 @@ def checked_value(setting: Field, value: Any, where: str) -> Any:
         return value
     if kind is str and isinstance(value, os.PathLike):
         value = os.fspath(value)
+    is_list = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+    if is_list and setting.metadata.get("repeats"):
+        value = "\n".join(value)
     wanted = {int: Integral, float: Real}.get(kind, kind)
     if not isinstance(value, wanted) or (isinstance(value, bool) and kind is not bool):
         raise InputError(f"{where} {value!r} is of the wrong kind: give {_IN_WORDS[kind]}")
@@ -88,6 +97,25 @@ class ModelSettings(Checked):
     image_size: int | None = setting(None, "the input's side", "PIXELS", 1, MAX_IMAGE_SIZE)
     classes: str | None = setting(None, "the model's class names: a list, a table or JSON", "FILE")
     index_column: str | None = setting(None, "the column of --classes that numbers them", "NAME")
+    prompt: str | None = repeatable(
+        "for CLIP and SigLIP, a text with {} for a class's name; give it again to average several "
+        f"(default: {DEFAULT_PROMPT})",
+        "TEXT",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for prompt in self.prompts:
+            if "{}" not in prompt:
+                raise InputError(
+                    f"--prompt {prompt!r} has no place for a class's name: add {{}}, as in "
+                    f"{DEFAULT_PROMPT!r}"
+                )
+
+    @property
+    def prompts(self) -> list[str]:
+        given = DEFAULT_PROMPT if self.prompt is None else self.prompt
+        return [line.strip() for line in given.splitlines() if line.strip()] or [""]
 
 
 @dataclass(frozen=True)
@@ -95,7 +123,9 @@ class DataSettings(Checked):
     """Reading the data"""
 
     labels: str | None = setting(None, "a CSV or JSON table of images and their classes", "FILE")
-    preprocess: Preprocess = setting("paper", "resize and crop")
+    preprocess: Preprocess | None = setting(
+        None, "resize and crop (default: paper for a plain ViT or a ResNet, otherwise checkpoint)"
+    )
     exif: Literal["auto", "apply", "ignore"] = setting(
         "auto", "EXIF rotation; auto ignores it on published benchmarks and applies it elsewhere"
     )

@@ -11,6 +11,7 @@ from attent_jax.engine.device_groups import DeviceGroup
 # Paths may move, and their fingerprints stand for them. Skipping changes no step that succeeded.
 _NOT_COMPARED = {"data", "model", "stats", "classes", "labels", "frost", "clean", "skip_unreadable"}
 _NOT_COMPARED |= {"index_column", "image_column", "label_column", "label_names", "first_label"}
+_NOT_COMPARED |= {"prompt"}  # the fingerprint of the head stands for it
 _BEFORE_IT_WAS_A_FLAG = {"eata_margin": 0.05, "foa_weight": 0.4}
 
 
@@ -28,6 +29,8 @@ def difference(theirs: Mapping[str, Any], ours: Job) -> str | None:
         name: ((implied | theirs["settings"]).get(name), ours["settings"].get(name))
         for name in ours["settings"] | theirs["settings"]
     }
+    if ours["settings"].get("preprocess") is None:  # the model's own, which is not yet known
+        pairs.pop("preprocess", None)
     found = [
         f"{flag_of(name)} {_spell(other)} where this has {_spell(value)}"
         for name, (other, value) in pairs.items()

@@ -10,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float, Int
 
 from attent_jax.core.contracts import Batch, Frozen, StepInfo
-from attent_jax.core.quantities import probabilities
+from attent_jax.core.logits import Head
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose, strongly_typed
 from attent_jax.data.batches import HostBatch
@@ -33,6 +33,7 @@ class Step(NamedTuple):
     metrics: dict[str, np.ndarray]
     state: Any  # after the step, and still on the devices
     mask: np.ndarray  # which rows of the padded batch they were
+    present: Int[np.ndarray, "images classes"]  # 1 for each that a multi-label head names
 
 
 class Inputs(NamedTuple):
@@ -46,7 +47,7 @@ class Inputs(NamedTuple):
 
 
 def parallel_step(
-    step: StepFunction, devices: Sequence[jax.Device], multi_label: bool = False
+    step: StepFunction, devices: Sequence[jax.Device], head: Head = Head.SOFTMAX
 ) -> Any:
     """Returns a map from `Frozen`, a state and `Inputs` to the next state and all results."""
 
@@ -54,9 +55,12 @@ def parallel_step(
         rows = Rows(inputs.mask, _AXIS)
         after, info = step(frozen, state, Batch(inputs.images, rows, inputs.ids, inputs.targets))
         # One table of 32-bit words, so that it costs one collective.
-        confidences = probabilities(info.logits, multi_label).max(axis=-1).view(jnp.int32)
+        confidences = head.probabilities(info.logits).max(axis=-1).view(jnp.int32)
         columns = (inputs.mask, inputs.ids, inputs.labels, info.logits.argmax(-1), confidences)
-        table = rows.gather(jnp.stack(columns, axis=1, dtype=jnp.int32))
+        table = jnp.stack(columns, axis=1, dtype=jnp.int32)
+        table = rows.gather(
+            jnp.hstack([table, head.present(info.logits)]) if head == Head.SIGMOIDS else table
+        )
         # No host knows beforehand whether all the others' images were unreadable too.
         return choose(table[:, 0].any(), after, state), info.metrics, table
 
@@ -67,10 +71,10 @@ class Engine:
     """Runs a step over streams. All batches are padded to one shape, so it compiles once."""
 
     def __init__(
-        self, step: StepFunction, group: DeviceGroup, batch_size: int, multi_label: bool = False
+        self, step: StepFunction, group: DeviceGroup, batch_size: int, head: Head = Head.SOFTMAX
     ) -> None:
         self.group, self.batch_size = group, batch_size
-        self._step = parallel_step(step, group.devices, multi_label)
+        self._step = parallel_step(step, group.devices, head)
         self._mesh = Mesh(np.array(group.local_devices), _AXIS)
 
     def replicate(self, tree: Any) -> Any:
@@ -119,18 +123,20 @@ _ENGINES: dict[Hashable, Engine] = {}
 
 
 def engine_for(
-    program: Hashable, step: StepFunction, group: DeviceGroup, size: int, multi_label: bool = False
+    program: Hashable, step: StepFunction, group: DeviceGroup, size: int, head: Head = Head.SOFTMAX
 ) -> Engine:
     """Returns an engine that is shared by all steps of one `program`, so that they compile once."""
-    return _ENGINES.setdefault((program, group, size), Engine(step, group, size, multi_label))
+    return _ENGINES.setdefault((program, group, size), Engine(step, group, size, head))
 
 
 def _finish(batch: HostBatch, state: Any, results: Any) -> Step:
     # Unlike a transfer, this wait lets a signal through.
     metrics, table = jax.device_get(jax.tree.map(lambda x: x.block_until_ready(), results))
     mask = table[:, 0].astype(bool)
-    _, ids, labels, predictions, confidences = table[mask].T.copy()
-    return Step(batch, ids, labels, predictions, confidences.view(np.float32), metrics, state, mask)
+    columns, present = np.hsplit(table[mask], [5])
+    _, ids, labels, predictions, bits = columns.T.copy()
+    confidences = bits.view(np.float32)
+    return Step(batch, ids, labels, predictions, confidences, metrics, state, mask, present)
 
 
 def run_online(

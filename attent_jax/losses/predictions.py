@@ -1,53 +1,55 @@
-"""The losses that read nothing but the predictions."""
+"""The losses that read nothing but the predictions.
 
-import math
+Under a multi-label head each class is a choice of its own, and the choices' terms add.
+"""
 
 import jax
 import jax.numpy as jnp
 
 from attent_jax.core.contracts import Loss, Outputs, Scalar, SourceStatistics
-from attent_jax.core.quantities import entropy_of, prediction_entropy
+from attent_jax.core.logits import Head
+from attent_jax.core.quantities import entropy_of
 from attent_jax.core.rows import Rows
 from attent_jax.losses.cmd import cmd
 
 _ORDER = 3
 
 
-def tent() -> Loss:
+def tent(head: Head = Head.SOFTMAX) -> Loss:
     """Tent (Wang et al. 2021; Eq. 4 of the Attent paper): the predictions' mean entropy."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:
-        return rows.mean(prediction_entropy(outputs.logits))
+        return rows.mean(head.entropy(outputs.logits))
 
     return Loss(evaluate)
 
 
-def pseudo_label() -> Loss:
+def pseudo_label(head: Head) -> Loss:
     """Pseudo-labels (Lee 2013): the cross-entropy against the likeliest class; no threshold."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:
-        log_p = jax.nn.log_softmax(outputs.logits)
-        return -rows.mean(jnp.take_along_axis(log_p, log_p.argmax(-1, keepdims=True), -1)[:, 0])
+        log_p = jax.nn.log_softmax(head.choices(outputs.logits))
+        return -rows.mean(jnp.take_along_axis(log_p, log_p.argmax(-1, keepdims=True), -1)).sum()
 
     return Loss(evaluate)
 
 
-def shot_im() -> Loss:
+def shot_im(head: Head) -> Loss:
     """SHOT-IM (Liang, Hu and Feng 2020): Tent, minus the entropy of the mean prediction."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:
-        mean_p = rows.mean(jax.nn.softmax(outputs.logits))
-        return rows.mean(prediction_entropy(outputs.logits)) - entropy_of(mean_p)
+        mean_p = rows.mean(jax.nn.softmax(head.choices(outputs.logits)))
+        return rows.mean(head.entropy(outputs.logits)) - entropy_of(mean_p).sum()
 
     return Loss(evaluate)
 
 
-def tent_cmd() -> Loss:
+def tent_cmd(head: Head) -> Loss:
     """The ablation “Tent + CMD” (Section 4.5): matches the moments of the predictions' entropy."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:
-        moments = rows.moments(prediction_entropy(outputs.logits), _ORDER)
+        moments = rows.moments(head.entropy(outputs.logits), _ORDER)
         goal = source["prediction_entropy"][:_ORDER]
-        return cmd(moments[:, None], goal[:, None], math.log(outputs.logits.shape[-1]))
+        return cmd(moments[:, None], goal[:, None], head.highest_entropy(outputs.logits.shape[-1]))
 
     return Loss(evaluate, needs=frozenset({"prediction_entropy"}))

@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from attent_jax.core.contracts import Loss
+from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
 from attent_jax.core.revisions import FIRST_REVISION, REVISION
+from attent_jax.core.settings import Preprocess
 from attent_jax.losses.attent import attent, attention_entropy
 from attent_jax.losses.cfa import cfa
 from attent_jax.losses.predictions import pseudo_label, shot_im, tent, tent_cmd
@@ -28,11 +30,12 @@ _PAPER = "Kojima, Iwasawa and Matsuo 2022"
 
 
 class Subject(NamedTuple):
-    """What a method's published settings ask of the model and the data."""
+    """What default settings ask of the model and the data."""
 
     classes: int | None = None
     is_resnet: bool = False
     is_imagenet_r: bool = False
+    preprocess: Preprocess = "paper"
 
 
 class Conditions(NamedTuple):
@@ -55,7 +58,7 @@ class Listed(NamedTuple):
     params: Collection[str] = ()  # the only ones that it can adapt, if there is such a limit
 
 
-def _attent(moments: int, attent_weight: float, moment_window: int) -> Loss:
+def _attent(_: Head, moments: int, attent_weight: float, moment_window: int) -> Loss:
     loss = running_attent(moments, moment_window) if moment_window else attent(moments)
     return loss._replace(weight=attent_weight)
 
@@ -82,7 +85,7 @@ def _foa_settings(run: Conditions) -> dict[str, Any]:
     return {"seed": run.seed, "foa_weight": 0.2 if is_renditions else 0.4}
 
 
-# Each builds a `Loss`. Losses add, as in "attent+tent".
+# Each builds a `Loss` from the model's `Head`. Losses add, as in "attent+tent".
 LOSSES = {
     "attent": Listed(
         "match the moments of attention entropy to the source's",
@@ -90,36 +93,28 @@ LOSSES = {
         _attent,
         lambda _: {"moments": 3, "attent_weight": 1.0, "moment_window": 0},
     ),
-    "tent": Listed(
-        "minimise the entropy of the predictions", "Wang et al. 2021", tent, needs=_SOFTMAX
-    ),
-    "pl": Listed(
-        "train on the model's own most probable class", "Lee 2013", pseudo_label, needs=_SOFTMAX
-    ),
+    "tent": Listed("minimise the entropy of the predictions", "Wang et al. 2021", tent),
+    "pl": Listed("train on the model's own most probable class", "Lee 2013", pseudo_label),
     "shot-im": Listed(
-        "Tent, while keeping the batch's classes diverse",
-        "Liang et al. 2020",
-        shot_im,
-        needs=_SOFTMAX,
+        "Tent, while keeping the batch's classes diverse", "Liang et al. 2020", shot_im
     ),
     "tfa": Listed(
         "match the features' mean and covariance to the source's",
         "Liu et al. 2021",
-        lambda tfa_mean_weight, tfa_covariance_weight: tfa(tfa_mean_weight, tfa_covariance_weight),
+        lambda _, tfa_mean_weight, tfa_covariance_weight: tfa(
+            tfa_mean_weight, tfa_covariance_weight
+        ),
         lambda _: {"tfa_mean_weight": 1.0, "tfa_covariance_weight": 1.0},
     ),
     "cfa": Listed(
-        "match the features' moments, and each class's mean",
-        "Kojima, Matsuo and Iwasawa 2022",
-        cfa,
-        needs=_SOFTMAX,
+        "match the features' moments, and each class's mean", "Kojima, Matsuo and Iwasawa 2022", cfa
     ),
     "attention-entropy": Listed(
-        "minimise attention entropy; an ablation that should do harm", _PAPER, attention_entropy
+        "minimise attention entropy; an ablation that should do harm",
+        _PAPER,
+        lambda _: attention_entropy(),
     ),
-    "tent-cmd": Listed(
-        "match the moments of prediction entropy; an ablation", _PAPER, tent_cmd, needs=_SOFTMAX
-    ),
+    "tent-cmd": Listed("match the moments of prediction entropy; an ablation", _PAPER, tent_cmd),
 }
 
 # Each builds a `Method` from a `Descent`, which takes the settings and any losses that are added.
@@ -199,6 +194,6 @@ STANDALONE = {
         foa,
         _foa_settings,
         ["class_tokens", "features"],
-        _HEAD + _SOFTMAX,
+        _HEAD,
     ),
 }

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from attent_jax.core.contracts import Build, Loss, Method, Model
 from attent_jax.core.errors import InputError, unknown_name
+from attent_jax.core.logits import Head, head_of
 from attent_jax.core.offers import Needs, Offer
 from attent_jax.core.settings import MethodSettings, flag_of, group_at
 from attent_jax.methods import catalogue
@@ -75,7 +76,7 @@ def _look_up(method: str) -> tuple[str, _Parts]:
             found, code = load_outside(name)
             parts.code.append(code)
             if isinstance(found, Loss):
-                parts.losses[name] = Listed("", "", lambda loss=found: loss)
+                parts.losses[name] = Listed("", "", lambda _, loss=found: loss)
             else:
                 statistics = getattr(found, "needs", ())
                 parts.standalone[name] = Listed("", "", found, statistics=statistics)
@@ -139,12 +140,12 @@ def _innermost(
     descends = bool(parts.losses or parts.learners)
     usual = catalogue.PAPERS_DESCENT if descends else STANDALONE["source"]
     listed = next(iter((parts.learners | parts.standalone).values()), usual)
-    losses: list[Loss] = [loss.build(**fill(loss)) for loss in parts.losses.values()]
+    builders = [partial(loss.build, **fill(loss)) for loss in parts.losses.values()]
+    losses: list[Loss] = [build(Head.SOFTMAX) for build in builders]  # their needs suit any head
     arguments = fill(listed)
     statistics = frozenset(listed.statistics).union(*(loss.needs for loss in losses))
     attention = [Offer.ATTENTION for loss in losses if loss.reads_entropy]
     offers = [Offer.CLASSIFIER, *listed.needs, *attention]
-    offers += [offer for loss in parts.losses.values() for offer in loss.needs]
     offers += [Offer.SOFTMAX] * len(parts.learners)
     needs = needs_of_statistics(statistics, name) | dict.fromkeys(offers, name)
     if not descends:
@@ -155,7 +156,8 @@ def _innermost(
     select, params_need = PARAMETER_SETS[arguments["params"]]
 
     def build(model: Model) -> Method:
-        descent = group_at(arguments, Descent, model=model, losses=losses, select=select)
+        own = [build_loss(head_of(model)) for build_loss in builders]
+        descent = group_at(arguments, Descent, model=model, losses=own, select=select)
         return listed.build(descent, **{x: arguments[x] for x in _OWN_SETTINGS if x in arguments})
 
     return build, statistics, needs | dict.fromkeys(params_need, f"--params {arguments['params']}")

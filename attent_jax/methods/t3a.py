@@ -7,16 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo, Weights
-from attent_jax.core.quantities import classify, prediction_entropy
+from attent_jax.core.quantities import classify, prediction_entropy, unit_length
 
 
 class Supports(NamedTuple):
     directions: Float[Array, "classes slots width"]  # unit vectors; zero in an empty slot
     entropies: Float[Array, "classes slots"]  # infinite in an empty slot
-
-
-def _unit(vectors: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-    return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 def _admit(
@@ -38,11 +34,13 @@ def _admit(
         return Supports(*kept), None
 
     entropies = jnp.where(valid, prediction_entropy(logits), jnp.inf)
-    return jax.lax.scan(admit_one, supports, (logits.argmax(-1), _unit(features), entropies))[0]
+    return jax.lax.scan(admit_one, supports, (logits.argmax(-1), unit_length(features), entropies))[
+        0
+    ]
 
 
 def _prototypes(supports: Supports) -> Float[Array, "width classes"]:
-    return _unit(supports.directions.sum(axis=1)).T
+    return unit_length(supports.directions.sum(axis=1)).T
 
 
 def _classify(supports: Supports, features: Float[Array, "batch width"]) -> Array:

@@ -1,10 +1,13 @@
 """A checkpoint in canonical form, whatever file it came from."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,16 +18,21 @@ from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer
 from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
+from attent_jax.core.settings import Preprocess
 from attent_jax.core.storage import fingerprint
 from attent_jax.models.resnet import ResNetConfig
+from attent_jax.models.text_tower import TextTower
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.network import weight_shapes
+from attent_jax.models.vit.positions import Interpolation
+from attent_jax.models.vit.stem import GROUPS, stem_stride
 
 Arrays = dict[str, np.ndarray]
 Config = ViTConfig | ResNetConfig
 
 FIX = "download or save it again"
 _COPYING_THREADS = 2  # transposing the weights is a large part of a start
+_BOTTLENECK = re.compile(r"stem/stage_(\d+)_\d+/unit_0/kernel")
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,17 @@ class Checkpoint:
     problem_type: str | None = None  # as transformers records it
     processor_size: tuple[int, int] | None = None  # the height and width that its processor gives
     has_one_logit: bool = False  # as stored; in `weights` it is the second of two classes
+    family: str = "ViT"
+    position_interpolation: Interpolation = "corners"  # for another input size
+    unused: tuple[str, ...] = ()  # stored parts that are known, and that classifying never reads
+    text_tower: TextTower | None = None
+    head_fingerprint: str | None = None  # of a head that was made from texts, and is not stored
+    statistics_folder: Path | None = None  # where `finetune` has stored some with the model
+
+    @property
+    def preprocess(self) -> Preprocess:
+        """The default of `--preprocess`: the paper's protocol for the paper's kinds of model."""
+        return "paper" if self.family in ("ViT", "ResNet") else "checkpoint"
 
     @property
     def offers(self) -> frozenset[Offer]:
@@ -48,7 +67,9 @@ class Checkpoint:
 
 
 def unsupported(source: object, what: str) -> InputError:
-    return InputError(f"{source} has {what}, which is not supported: give a plain ViT or ResNet")
+    return InputError(
+        f"{source} has {what}, which is not supported: give a model that docs/models.md lists"
+    )
 
 
 def damaged(source: object, cause: str) -> InputError:
@@ -69,13 +90,6 @@ def take(source: object, arrays: Arrays, name: str, axes: int | None = None) -> 
     return arrays.pop(name)
 
 
-def refuse_parts(source: object, names: Collection[str], parts: Mapping[str, str]) -> None:
-    """Refuses the `parts` that are not supported, each told by a fragment of its arrays' names."""
-    for fragment, description in parts.items():
-        if any(fragment in name for name in names):
-            raise unsupported(source, description)
-
-
 def refuse_leftovers(source: object, names: Collection[str]) -> None:
     """Refuses arrays that nothing reads, whose part of the model would be silently missing."""
     if names:
@@ -90,32 +104,59 @@ def assemble(
     The architecture comes from their shapes, and `settings` gives the rest of the `ViTConfig`.
     """
     shape = partial(shape_of, source, arrays)
-    patch, _, channels, width = shape("embedding/kernel", 4)
+    side, _, channels, width = shape("embedding/kernel", 4)
+    found: dict[str, Any] = {"patch_size": side, "width": width}
+    if "stem/root/kernel" in arrays:
+        *_, channels, stem_width = shape("stem/root/kernel", 4)
+        if stem_width % GROUPS:
+            raise unsupported(source, f"a stem of {stem_width} channels")
+        stages = Counter(x[1] for name in arrays if (x := _BOTTLENECK.fullmatch(name)))
+        depths = tuple(stages[stage] for stage in sorted(stages, key=int))
+        found |= {"stem_width": stem_width, "stem_depths": depths}
+        found["patch_size"] *= stem_stride(depths)
     if channels != 3:
         raise unsupported(source, f"{channels} input channels")
-    features = shape("pre_logits/bias", 1)[0] if "pre_logits/bias" in arrays else None
-    if "head/kernel" not in arrays:  # enough to collect statistics with
-        empty = {"head/kernel": np.zeros((features or width, 1)), "head/bias": np.zeros(1)}
-        arrays, details = arrays | empty, details | {"class_names": None}
-    patches = len(arrays["positions"]) - ("cls" in arrays)
-    if not patches or math.isqrt(patches) ** 2 != patches:
-        raise unsupported(source, f"{patches} patch positions that do not form a square")
     if width % (heads := shape("block_0/attention/query/kernel", 3)[1]):
         raise damaged(source, f"{heads} heads do not divide its width of {width}")
 
+    def length(name: str, axes: int = 1) -> int | None:
+        return shape(name, axes)[0] if name in arrays else None
+
     config = ViTConfig(
-        image_size=math.isqrt(patches) * patch,
-        patch_size=patch,
-        width=width,
         depth=sum(name.endswith("/attention_norm/scale") for name in arrays),
         heads=heads,
         mlp_width=shape("block_0/mlp_in/bias", 1)[0],
-        classes=shape_of(source, arrays, "head/bias", 1)[0],
+        classes=shape("head/bias", 1)[0] if "head/kernel" in arrays else 1,
         class_token="cls" in arrays,
-        pre_logits_width=features,
-        **settings,
+        pre_logits_width=length("pre_logits/bias"),
+        registers=length("registers", 2) or 0,
+        layer_scale="block_0/attention_gain" in arrays,
+        swiglu="block_0/mlp_gate/kernel" in arrays,
+        norm_before_blocks="stem_norm/scale" in arrays,
+        projection_width=length("projection/bias"),
+        **found | dict(settings),
     )
+    if not config.rotary_base:
+        config = _sized_by_positions(source, config, shape("positions", 2)[0])
+    elif not config.grid or width // heads % 4:
+        raise damaged(source, "rotary positions do not fit its input size or its heads")
+    if "token" in config.pooling and config.extra_tokens < 1 + (config.pooling == "two_tokens"):
+        raise damaged(source, "a token that it classifies is missing")
+    if "head/kernel" not in arrays:  # enough to collect statistics with
+        empty = {"head/kernel": np.zeros((config.feature_width, 1)), "head/bias": np.zeros(1)}
+        arrays, details = arrays | empty, details | {"class_names": None}
     return checked(source, format, config, arrays, weight_shapes(config), **details)
+
+
+def _sized_by_positions(source: object, config: ViTConfig, positions: int) -> ViTConfig:
+    patches = positions - config.extra_tokens
+    if not is_square(patches):
+        raise unsupported(source, f"{patches} patch positions that do not form a square")
+    return replace(config, image_size=math.isqrt(patches) * config.patch_size)
+
+
+def is_square(count: int) -> bool:
+    return count > 0 and math.isqrt(count) ** 2 == count
 
 
 def checked(
@@ -126,12 +167,20 @@ def checked(
     shapes: Mapping[str, tuple[int, ...]],
     **details: Any,
 ) -> Checkpoint:
-    refuse_leftovers(source, arrays.keys() - shapes.keys())
     if not (all(deviation > 0 for deviation in config.pixel_std) and config.norm_epsilon > 0):
         raise damaged(source, "its pixel deviation and LayerNorm epsilon must be positive")
     names = details.get("class_names")
     if names is not None and len(names) != config.classes:
         raise damaged(source, f"it names {len(names)} classes and predicts {config.classes}")
+    weights = checked_weights(source, arrays, shapes)
+    return Checkpoint(format, config, weights, fingerprint(weights), **details)
+
+
+def checked_weights(
+    source: object, arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]
+) -> Weights:
+    """Returns the arrays in float32, once they are known to be finite and to have these shapes."""
+    refuse_leftovers(source, arrays.keys() - shapes.keys())
 
     def converted(name: str, shape: tuple[int, ...]) -> Array:
         if (found := shape_of(source, arrays, name)) != shape:
@@ -145,5 +194,4 @@ def checked(
         return jnp.asarray(values)
 
     with ThreadPoolExecutor(_COPYING_THREADS) as pool:
-        weights = dict(zip(shapes, pool.map(converted, shapes, shapes.values()), strict=True))
-    return Checkpoint(format, config, weights, fingerprint(weights), **details)
+        return dict(zip(shapes, pool.map(converted, shapes, shapes.values()), strict=True))

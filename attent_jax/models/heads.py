@@ -6,6 +6,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 
 from attent_jax.core.errors import InputError
+from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
 from attent_jax.core.revisions import FIRST_REVISION, warn_of_first_revision
 from attent_jax.models.checkpoint import Checkpoint
@@ -30,8 +31,10 @@ def with_head_understood(checkpoint: Checkpoint, model: str, revision: int) -> C
             "if it has a single logit for yes or no, remove problem_type from its config.json"
         )
     if config.classes > 1:
-        log.warning(f"{model} is multi-label: an answer is the top class, with its own sigmoid")
-        return replace(checkpoint, config=replace(config, multi_label=True))
+        log.warning(
+            f"{model} is multi-label: each class has its own sigmoid, and is named over 0.5"
+        )
+        return replace(checkpoint, config=replace(config, head=Head.SIGMOIDS))
     log.warning(
         f"{model} has one logit, whose sigmoid is taken as class 1, and the rest as class 0"
     )

@@ -14,15 +14,24 @@ import numpy as np
 
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path, is_remote, local_copy
+from attent_jax.core.settings import MAX_IMAGE_SIZE, check_range
 from attent_jax.models.checkpoint import Checkpoint
-from attent_jax.models.formats import google, hub
+from attent_jax.models.formats import google, hub, timm, torchvision
 from attent_jax.models.formats.huggingface import read_huggingface
-from attent_jax.models.formats.timm import read_timm
-from attent_jax.models.formats.torch_layout import SHARD_INDEX, read_config
+from attent_jax.models.formats.torch_layout import (
+    SHARD_INDEX,
+    read_config,
+    read_tensors,
+    refuse_oblong,
+)
 from attent_jax.models.resnet import ResNetConfig
+from attent_jax.models.text_tower import TOKENIZER_FILES
 from attent_jax.models.vit.positions import resize_positions, sincos_positions
 
 log = logging.getLogger(__name__)
+
+# In a folder that `finetune` wrote. The first is for a model that transformers has no class for.
+NPZ_IN_FOLDER, STATISTICS_FOLDER = "model.npz", "statistics"
 
 _PICKLE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pkl")
 _FILE_SUFFIXES = (".npz", ".safetensors", ".msgpack", *_PICKLE_SUFFIXES)
@@ -42,11 +51,20 @@ def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
     if is_remote(path):
         has_shards = path.name == SHARD_INDEX
         shards = path.parent.glob("*.safetensors") if has_shards else []
-        path = local_copy(path, beside=[*path.parent.glob("*config.json"), *shards])
+        path = local_copy(
+            path,
+            beside=[*path.parent.glob("*config.json"), path.with_name(TOKENIZER_FILES[0]), *shards],
+        )
     checkpoint = _read_folder(path) if path.is_dir() else _read_file(path)
+    if path.is_dir() and (path / STATISTICS_FOLDER).is_dir():
+        checkpoint = replace(checkpoint, statistics_folder=path / STATISTICS_FOLDER)
+    side, theirs = checkpoint.config.image_size, checkpoint.processor_size
+    if checkpoint.preprocess == "checkpoint" and theirs and image_size in (None, theirs[0]):
+        refuse_oblong(path, list(theirs))
+        check_range(f"{model}'s input size", theirs[0], _patch_size(checkpoint), MAX_IMAGE_SIZE)
+        return _resized(checkpoint, theirs[0])
     if image_size is not None:
         return with_image_size(checkpoint, image_size)
-    side, theirs = checkpoint.config.image_size, checkpoint.processor_size
     if theirs and theirs != (side, side):
         log.warning(
             f"{model} takes {side}x{side} pixels, which is used, and its image processor gives "
@@ -77,7 +95,7 @@ def _find_weights(folder: Path) -> Path | None:
     """Returns the file or Orbax folder that holds the weights, if `folder` is a model's."""
     if any((folder / mark).exists() for mark in _ORBAX_MARKS):
         return folder
-    for name in ("model.safetensors", SHARD_INDEX):
+    for name in ("model.safetensors", SHARD_INDEX, NPZ_IN_FOLDER):
         if (folder / name).exists():
             return folder / name
     saves = [path for path in folder.glob("checkpoint_*") if re.fullmatch(r"\D+\d+", path.name)]
@@ -108,8 +126,12 @@ def _read_file(path: Path) -> Checkpoint:
     if suffix == ".safetensors" or path.name == SHARD_INDEX:
         config_file = path.with_name("config.json")
         family = read_config(config_file).get("model_type") if config_file.exists() else None
-        is_timm = family in (None, "timm_wrapper")
-        return (read_timm if is_timm else read_huggingface)(path, config_file)
+        if family not in (None, "timm_wrapper"):
+            return read_huggingface(path, config_file)
+        config = read_config(config_file, timm.CONFIG) if config_file.exists() else {}
+        tensors = read_tensors(path)
+        read = torchvision.read_torchvision if torchvision.MARK in tensors else timm.read_timm
+        return read(path, config, tensors)
     if zipfile.is_zipfile(path):
         return google.read_npz(path)
     if suffix == ".npz":
@@ -130,22 +152,31 @@ def _pickle_refusal(path: Path) -> InputError:
     return InputError(f"{path} is a pickle, which is never opened; convert it with: {command}")
 
 
+def _patch_size(checkpoint: Checkpoint) -> int:
+    return getattr(checkpoint.config, "patch_size", 1)
+
+
 def with_image_size(checkpoint: Checkpoint, image_size: int) -> Checkpoint:
-    old = checkpoint.config
-    if isinstance(old, ResNetConfig):
-        return replace(checkpoint, config=replace(old, image_size=image_size))
-    if image_size % old.patch_size:
+    if image_size % _patch_size(checkpoint):
         raise InputError(
             f"--image-size {image_size} does not fit the model's patches: give a multiple of "
-            f"{old.patch_size}"
+            f"{_patch_size(checkpoint)}"
         )
+    return _resized(checkpoint, image_size)
+
+
+def _resized(checkpoint: Checkpoint, image_size: int) -> Checkpoint:
+    old = checkpoint.config
+    if isinstance(old, ResNetConfig) or old.rotary_base or image_size // old.patch_size == old.grid:
+        return replace(checkpoint, config=replace(old, image_size=image_size))
     new, stored = replace(old, image_size=image_size), np.asarray(checkpoint.weights["positions"])
-    of_class_token, of_patches = np.split(stored, [int(old.class_token)])
+    of_others, of_patches = np.split(stored, [old.extra_tokens])
     if checkpoint.sincos_positions:
         of_patches = sincos_positions(new.grid, new.width)
     else:
-        of_patches = resize_positions(of_patches, old.grid, new.grid)
-    positions = jnp.asarray(np.concatenate([of_class_token, of_patches]), jnp.float32)
+        interpolation = checkpoint.position_interpolation
+        of_patches = resize_positions(of_patches, old.grid, new.grid, interpolation)
+    positions = jnp.asarray(np.concatenate([of_others, of_patches]), jnp.float32)
     return replace(checkpoint, config=new, weights=checkpoint.weights | {"positions": positions})
 
 

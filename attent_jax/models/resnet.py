@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, Model, Outputs, Weights
 from attent_jax.core.identity import RESNET_FIELDS
+from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
 from attent_jax.core.quantities import classify, normalise_pixels
 from attent_jax.core.rows import Rows
@@ -37,12 +38,12 @@ class ResNetConfig:
     norm_epsilon: float = 1e-5
     pixel_mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     pixel_std: tuple[float, ...] = (0.229, 0.224, 0.225)
-    multi_label: bool = False
+    head: Head = Head.SOFTMAX
 
     @property
     def offers(self) -> frozenset[Offer]:
         always = {Offer.CLASSIFIER, Offer.LINEAR_HEAD, Offer.NUMBERED_BLOCKS}
-        return frozenset(always if self.multi_label else always | {Offer.SOFTMAX})
+        return frozenset(always if self.head == Head.SIGMOIDS else always | {Offer.SOFTMAX})
 
 
 class Unit(NamedTuple):

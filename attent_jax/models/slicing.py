@@ -23,6 +23,7 @@ _CPU_TOKENS = 400
 # Enough rows to keep an accelerator busy when memory is to be spared.
 _ACCELERATOR_TOKENS = 3200
 _TRAINING_TOKENS = 1600
+_STEM_MAPS = 10  # that a hybrid's root and one bottleneck keep
 # The share of a device's memory for activations. Weights and working space need the rest.
 ACTIVATION_SHARE = 0.6
 
@@ -67,6 +68,11 @@ def choose_micro_batch(
 def _images_that_fit(config: ViTConfig, device_bytes: int, all_weights: bool) -> int:
     # A block keeps two LayerNorm outputs, the query, key and value, and GELU's 16-bit derivative.
     kept_bytes = config.depth * config.tokens * (4 * 5 * config.width + 2 * config.mlp_width)
+    if config.swiglu:  # which keeps three float32 values in place of that derivative
+        kept_bytes += config.depth * config.tokens * 10 * config.mlp_width
+    if config.stem_width:  # each bottleneck keeps its input, and one at a time is run again
+        maps = _STEM_MAPS + sum(config.stem_depths)
+        kept_bytes += maps * config.stem_width * config.image_size**2
     if all_weights:  # a kernel's gradient needs its input as well
         kept_bytes += config.depth * config.tokens * 4 * (3 * config.width + config.mlp_width)
     return int(ACTIVATION_SHARE * device_bytes / kept_bytes)

@@ -27,6 +27,7 @@ _RESULT = schema(
     fingerprints=dict,
     statistics=schema(images=int) | None,
     class_subset=list[int] | None,
+    zero_shot_classes=list[str],
     unreadable=list,
     **_SCORES,
 )
@@ -37,8 +38,10 @@ class Prediction(NamedTuple):
     prediction: int | None  # None where the logits are not finite
     class_name: str
     confidence: float
-    label: int | None
+    label: int | str | None
     segment: int
+    # The classes that a multi-label head names. They and its labels are spelt "0;3", or "none".
+    present: str | None = None
 
 
 # A method's own metrics follow these.
@@ -68,6 +71,11 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object
         writer = csv.writer(file)
         writer.writerow(columns)
         writer.writerows(map(_as_cell, row) for row in rows)
+
+
+def write_predictions(folder: Path, rows: Iterable[Sequence[object]], multi_label: bool) -> None:
+    columns = Prediction._fields if multi_label else Prediction._fields[:-1]
+    write_csv(folder / PREDICTIONS, columns, (row[: len(columns)] for row in rows))
 
 
 def write_steps(folder: Path, steps: Iterator[Mapping[str, object]]) -> None:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from attent_jax.core.contracts import Images, Weights
 from attent_jax.core.rows import Rows
 from attent_jax.models.vit.config import ViTConfig
-from attent_jax.models.vit.network import Tokens, patches_of
+from attent_jax.models.vit.layers import Tokens
 from attent_jax.models.vit.sliced import SlicedViT
 
 SIGNATURE, PATCHES, TOKENS = "attention_signature", "patches", "tokens"
@@ -48,7 +48,7 @@ def signatures_of(
 
 def tokens_of(model: SlicedViT, weights: Weights, images: Images) -> Tokens:
     tokens, _ = model.advance(weights, images, range(recoloured_block(model.config)))
-    return tokens[:, model.config.class_token :]
+    return tokens[:, model.config.patches]
 
 
 def pooled_moments(values: Float[Array, "batch each width"], rows: Rows) -> MeanAndCovariance:
@@ -63,7 +63,7 @@ def measure_early(
 ) -> dict[str, MeanAndCovariance]:
     values = {
         SIGNATURE: lambda: signatures_of(model, weights, images)[0][:, None],
-        PATCHES: lambda: patches_of(model.config, images),
+        PATCHES: lambda: model.patches(weights, images),
         TOKENS: lambda: tokens_of(model, weights, images),
     }
     return {name: pooled_moments(values[name](), rows) for name in EARLY if name in names}

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Batch, Frozen, Model, Outputs, StepInfo, Weights
+from attent_jax.core.logits import Head, head_of
 from attent_jax.core.offers import Offer
-from attent_jax.core.quantities import prediction_entropy, squash
+from attent_jax.core.quantities import squash
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import HIGHEST_MOMENT
 from attent_jax.stats.early import EARLY, measure_early
@@ -18,28 +19,28 @@ from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances
 
 
 class Labels(NamedTuple):
-    indices: Sequence[int] = ()
+    indices: Sequence[int | Collection[int]] = ()  # each image's class, or its classes
     classes: int = 0
     rows: np.ndarray | None = None  # those of the padded batch that hold an image
 
 
 class Statistic(NamedTuple):
-    on_devices: Callable[[Outputs, Rows], Array]
+    on_devices: Callable[[Outputs, Rows, Head], Array]
     merge: Callable[[Entry, Entry], Entry]
     # Finishes what the devices returned, where that takes labels.
     on_host: Callable[[np.ndarray, Labels], np.ndarray] = lambda values, labels: values
 
 
-def _moments_of(quantity: Callable[[Outputs], Array | None]) -> Statistic:
-    def on_devices(outputs: Outputs, rows: Rows) -> Array:
-        values = quantity(outputs)
+def _moments_of(quantity: Callable[[Outputs, Head], Array | None]) -> Statistic:
+    def on_devices(outputs: Outputs, rows: Rows, head: Head) -> Array:
+        values = quantity(outputs, head)
         assert values is not None
         return rows.moments(values, HIGHEST_MOMENT)
 
     return Statistic(on_devices, merge_moments)
 
 
-def _mean_and_covariance(outputs: Outputs, rows: Rows) -> Float[Array, "1+width width"]:
+def _mean_and_covariance(outputs: Outputs, rows: Rows, _: Head) -> Float[Array, "1+width width"]:
     return jnp.vstack([rows.mean(outputs.features), rows.covariance(outputs.features)])
 
 
@@ -47,21 +48,24 @@ def _counts_and_means(
     features: Float[np.ndarray, "padded width"], labels: Labels
 ) -> Float[np.ndarray, "classes 1+width"]:
     table = np.zeros((labels.classes, 1 + features.shape[1]))
-    np.add.at(table, np.array(labels.indices), np.insert(features[labels.rows], 0, 1, axis=1))
+    for own, row in zip(
+        labels.indices, np.insert(features[labels.rows], 0, 1, axis=1), strict=True
+    ):
+        table[list(own) if isinstance(own, Collection) else own] += row
     table[:, 1:] /= np.maximum(table[:, :1], 1)
     return table
 
 
 # Those that a forward pass gives.
 STATISTICS = {
-    "attention_entropy": _moments_of(lambda outputs: outputs.attention_entropy),
-    "prediction_entropy": _moments_of(lambda outputs: prediction_entropy(outputs.logits)),
-    "features": _moments_of(lambda outputs: outputs.features),
-    "squashed_features": _moments_of(lambda outputs: squash(outputs.features)),
-    "class_tokens": _moments_of(lambda outputs: outputs.class_tokens),
+    "attention_entropy": _moments_of(lambda outputs, _: outputs.attention_entropy),
+    "prediction_entropy": _moments_of(lambda outputs, head: head.entropy(outputs.logits)),
+    "features": _moments_of(lambda outputs, _: outputs.features),
+    "squashed_features": _moments_of(lambda outputs, _: squash(outputs.features)),
+    "class_tokens": _moments_of(lambda outputs, _: outputs.class_tokens),
     "feature_covariance": Statistic(_mean_and_covariance, merge_covariances),
     "class_means": Statistic(
-        lambda outputs, rows: rows.gather(squash(outputs.features)),
+        lambda outputs, rows, _: rows.gather(squash(outputs.features)),
         merge_class_means,
         _counts_and_means,
     ),
@@ -73,6 +77,9 @@ STATISTIC_NEEDS = {
     **dict.fromkeys(EARLY, Offer.STAGES),
     **dict.fromkeys(["prediction_entropy", "class_means", FISHER], Offer.CLASSIFIER),
 }
+OF_THE_HEAD = {name for name, need in STATISTIC_NEEDS.items() if need == Offer.CLASSIFIER}
+OF_THE_FEATURES = {"features", "squashed_features", "feature_covariance"}
+EACH_IMAGES_FEATURES = "each image's features"  # no statistic, but a step can return these too
 
 
 def needs_of_statistics(names: Collection[str], part: str) -> dict[Offer, str]:
@@ -101,7 +108,9 @@ def measuring_step(
         else:
             outputs = run({})
         for name in sorted(STATISTICS.keys() & names):
-            metrics[name] = STATISTICS[name].on_devices(outputs, batch.rows)
+            metrics[name] = STATISTICS[name].on_devices(outputs, batch.rows, head_of(model))
+        if EACH_IMAGES_FEATURES in names:
+            metrics[EACH_IMAGES_FEATURES] = batch.rows.gather(outputs.features)
         metrics |= measure_early(model, names, frozen.weights, batch.images, batch.rows)
         return seen + batch.rows.count(), StepInfo(outputs.logits, metrics)
 

@@ -32,6 +32,8 @@ class Identity:
     image_size: int
     pixel_mean: tuple[float, ...]
     pixel_std: tuple[float, ...]
+    # Of a zero-shot head. Under another, all that comes before the head still holds.
+    texts: str | None = None
 
     def mismatch(self, model: "Identity") -> str | None:
         """Says how these statistics' model differs from `model`, if it does."""
@@ -73,7 +75,7 @@ def save_statistics(statistics: Statistics, folder: Path, job: Mapping[str, Any]
         "format_version": FORMAT_VERSION,
         "images": {name: entry.images for name, entry in statistics.entries.items()},
         "fingerprint": statistics.fingerprint,
-        "identity": asdict(statistics.identity),
+        "identity": {name: x for name, x in asdict(statistics.identity).items() if x is not None},
         "model": statistics.model,
         "preprocessing": statistics.preprocessing,
         "note": statistics.note,
@@ -91,7 +93,8 @@ def load_statistics(folder: Path) -> Statistics:
     arrays, stored = load_arrays(folder / ARRAYS, fix), manifest["identity"]
     if fingerprint(arrays) != manifest["fingerprint"]:
         raise unreadable(folder, "the values do not match their fingerprint", fix)
-    normalisation = (tuple(stored[name]) for name in ("pixel_mean", "pixel_std"))
-    identity = Identity(stored["weights_fingerprint"], stored["image_size"], *normalisation)
+    mean, deviation = (tuple(stored[name]) for name in ("pixel_mean", "pixel_std"))
+    weights, size = stored["weights_fingerprint"], stored["image_size"]
+    identity = Identity(weights, size, mean, deviation, stored.get("texts"))
     entries = {name: Entry(manifest["images"][name], arrays[name]) for name in arrays}
     return Statistics(entries, identity, *(manifest[x] for x in ("model", "preprocessing", "note")))

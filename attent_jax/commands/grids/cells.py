@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from attent_jax.assembly import statistics as source
 from attent_jax.assembly.images import OpenedData, labelling_of, open_images, read_frost
-from attent_jax.assembly.models import open_model, subject_of
+from attent_jax.assembly.models import open_model, subject_of, with_classes_of
 from attent_jax.commands.collect import STATS, collecting, measurable
 from attent_jax.commands.grids.places import Places, require_fine_tuned
 from attent_jax.commands.grids.points import as_file_name, departures, folder_of
@@ -32,12 +32,13 @@ from attent_jax.engine.tasks import Task
 from attent_jax.engine.workspace import Workspace
 from attent_jax.methods.catalogue import Subject
 from attent_jax.methods.choice import choose_method
+from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.reports.grid_file import CELLS, STATISTICS, Point, corruptions_at
 from attent_jax.reports.run_folder import RUN
 from attent_jax.stats.fisher import FISHER
 from attent_jax.stats.statistics import MANIFEST, Statistics
 
-_SHAPE_STATISTICS = ("image_size", "preprocess", "classes", "bit_depth")
+_SHAPE_STATISTICS = ("image_size", "preprocess", "classes", "prompt", "bit_depth")
 _IMAGES_A_DEVICE = 16  # when collecting, whose result does not depend on the batch size
 
 
@@ -91,7 +92,8 @@ class Library:
     """Opens each model, data set and statistics file once, however many cells use it."""
 
     def __init__(self, revision: int) -> None:
-        self.revision, self.model = revision, cache(partial(open_model, revision=revision))
+        self.revision, self._model = revision, cache(partial(open_model, revision=revision))
+        self._zero_shot: dict[Hashable, Checkpoint] = {}
         self._data, self._frost = cache(partial(open_data, revision=revision)), cache(read_frost)
         self._clean, self._statistics = cache(CleanFolder), cache(source.read_statistics)
         self._uncorrupted: dict[tuple[str, Labelling], list[Dataset]] = {}
@@ -113,18 +115,28 @@ class Library:
         frost = self._frost(settings.corruption.frost)
         return OpenedData(datasets, settings.reading, corruptions, frost, self.revision)
 
+    def model(self, settings: Adapt) -> Checkpoint:
+        checkpoint = self._model(settings.model)
+        if checkpoint.text_tower is None:
+            return checkpoint
+        key = (settings.model, settings.data, labelling_of(settings.reading))
+        if key not in self._zero_shot:
+            dataset = self.opened(settings).datasets[0]
+            self._zero_shot[key] = with_classes_of(dataset, checkpoint, settings.model)
+        return self._zero_shot[key]
+
     def subject(self, places: Places, point: Point) -> Subject:
         if point["model"] not in places.models or point["data"] not in places.data:
             return Subject()  # the point is left out
         require_fine_tuned([point["model"]], places)
         settings = group_at(_with_paths(point, places), Adapt, out="")
         return subject_of(
-            dataset=self.opened(settings).datasets[0], checkpoint=self.model(settings.model)
+            dataset=self.opened(settings).datasets[0], checkpoint=self.model(settings)
         )
 
     def statistics(self, cell: Cell) -> Statistics | None:
         settings, choice = cell.settings, choose_method(cell.settings.method)
-        checkpoint = self.model(settings.model)
+        checkpoint = self.model(settings)
         if (
             choice.statistics
             and settings.stats is None
@@ -141,7 +153,7 @@ class Library:
     def inputs(self, cell: Cell) -> Inputs:
         """Opens a cell's inputs, without the statistics while those are still to be collected."""
         settings, clean = cell.settings, cell.settings.scoring.clean
-        checkpoint = self.model(settings.model)
+        checkpoint = self.model(settings)
         check_model(settings, method_of(settings), checkpoint)
         statistics = None if cell.awaits_statistics else self.statistics(cell)
         twins = None if clean is None else self._clean(clean)
@@ -196,10 +208,10 @@ def missing_statistics(
         only = method_of(first.settings).collect_for if with_fisher else None
         settings = Collect(data, out, only, model=model, reading=reading, compute=compute)
         checkpoint, opened = (
-            library.model(model),
+            library.model(first.settings),
             open_images(data, reading, training=True, revision=library.revision),
         )
-        segments = opened.segments(checkpoint.config.image_size, checkpoint.resize)
+        segments = opened.segments_for(checkpoint)
         measurable(needs, checkpoint, segments, model.model)
         task = collecting(settings, checkpoint, opened, group)
         workspace = Workspace(as_path(out), STATS)

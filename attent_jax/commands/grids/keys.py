@@ -4,7 +4,7 @@ from dataclasses import Field, dataclass, fields, make_dataclass
 from typing import Any
 
 from attent_jax.core import settings
-from attent_jax.core.settings import checked_value, flag_of, setting, value_type
+from attent_jax.core.settings import checked_value, flag_of, repeatable, setting, value_type
 
 Axes = dict[str, list[Any]]  # the values that each key takes
 
@@ -38,6 +38,8 @@ PATHS = ("classes", "labels", "label_names", "frost")
 def _override(key: Field) -> tuple[str, Any, Any]:
     if value_type(key) is bool:
         return key.name, bool | None, setting(None, key.metadata["help"])
+    if key.metadata.get("repeats"):
+        return key.name, str | None, repeatable(key.metadata["help"], key.metadata["metavar"])
     metavar = key.metadata["metavar"] if key.name in PATHS else "LIST"
     return key.name, str | None, setting(None, key.metadata["help"], metavar)
 
@@ -53,7 +55,7 @@ Overrides: Any = make_dataclass(
 def axes_of_flags(overrides: Any) -> Axes:
     axes = {}
     for name, given in vars(overrides).items():
-        if isinstance(given, str) and name not in PATHS:
+        if isinstance(given, str) and name not in (*PATHS, "prompt"):
             texts = [text.strip() for text in given.split(",")]
             axes[name] = [checked_value(KEYS[name], _parsed(name, x), flag_of(name)) for x in texts]
         elif given is not None:

@@ -41,6 +41,8 @@ def points_of(
     count = sum(math.prod(map(len, block.values())) for block in blocks)
     if count > MAX_CELLS:
         raise InputError(f"the grid has {count:,} cells: split it, into {MAX_CELLS:,} at most each")
+    if any("preprocess" in block for block in blocks):  # then its default is spelt out too
+        blocks = [{"preprocess": [None]} | block for block in blocks]
     points = (point for block in blocks for point in _combinations(block, subject_at, revision))
     return list({folder_of(point): point for point in points}.values())
 
@@ -69,9 +71,9 @@ def _combinations(block: Axes, subject_at: SubjectAt, revision: int) -> Iterator
             spelt = ",".join(_spelt(name, point["severity"]) for name in names)
             point["corruption"] = "standard" if spelt == ",".join(STANDARD_NAMES) else spelt
         given = (point["batch_size"], point["seed"], point["stream"])
-        yield _filled(
-            point, conditions(*given, subject=partial(subject_at, point), revision=revision)
-        )
+        run = conditions(*given, subject=partial(subject_at, point), revision=revision)
+        of_model = {"preprocess": run.subject().preprocess if "preprocess" in block else None}
+        yield _filled(point if point["preprocess"] else point | of_model, run, DEFAULTS | of_model)
 
 
 def _spelt(name: str | None, severity: int) -> str:
@@ -80,12 +82,12 @@ def _spelt(name: str | None, severity: int) -> str:
     return parse_corruption(f"{name or 'none'}:{severity}").name
 
 
-def _filled(point: Point, run: Conditions) -> Point:
+def _filled(point: Point, run: Conditions, defaults: Point) -> Point:
     """Adds the published values, and lists the keys that depart from those or from the recipe's.
 
     Skipping changes no whole run.
     """
-    usual = DEFAULTS | RECIPES[point["recipe"]].defaults | {"method": point["method"]}
+    usual = defaults | RECIPES[point["recipe"]].defaults | {"method": point["method"]}
     point, usual = (
         x | vars(choose_method(group_at(x, MethodSettings), run).settings) for x in (point, usual)
     )

@@ -3,6 +3,7 @@
 import difflib
 import logging
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from attent_jax.core.errors import InputError
 from attent_jax.data.dataset import Dataset, Numbering
@@ -40,6 +41,28 @@ def match_labels(dataset: Dataset, names: Sequence[str] | None, count: int) -> T
             _refuse_sorted_as_text(texts, count)
         to_class = _as_indices(numbers, numbering.first, count)
     return list(map(to_class, numbers)).__getitem__
+
+
+def match_label_sets(
+    dataset: Dataset, names: Sequence[str] | None, count: int
+) -> Callable[[int], frozenset[int]]:
+    """Does the same for a multi-label model, whose labels may be "cat;dog" or "none"."""
+    if dataset.label_names is None:
+        to_class = match_labels(dataset, names, count)
+        return lambda label: frozenset([to_class(label)])
+    classes = ClassFinder(names, count)
+
+    def parts_of(text: str) -> list[str]:
+        if classes.named(text):
+            return [text]
+        return [] if fold(text) == "none" else [x.strip() for x in text.split(";") if x.strip()]
+
+    each = list(map(parts_of, dataset.label_names))
+    places = {part: place for place, part in enumerate(sorted(set().union(*each)))}
+    if not places:
+        return lambda label: frozenset()
+    to_class = match_labels(replace(dataset, label_names=tuple(places)), names, count)
+    return [frozenset(to_class(places[part]) for part in parts) for parts in each].__getitem__
 
 
 def _by_name(labels: Sequence[str], classes: ClassFinder, others: Sequence[str] = ()) -> list[int]:

@@ -28,6 +28,19 @@ def synonyms(name: str) -> set[str]:
     return {fold(part) for part in re.split(r",|(?<=^n\d{8})\s", name)}
 
 
+def spoken(name: str) -> str:
+    """Returns a class's name as it would stand in a sentence: "tench" for "n01440764"."""
+    known = imagenet.class_names()
+    if WNID.fullmatch(name) and name not in known:
+        raise InputError(
+            f"the class {name} is a WordNet id that is not ImageNet's, and a text needs words: "
+            f"list the classes with --classes FILE, each as in `{name} its name`"
+        )
+    words = known.get(name) or re.sub(rf"^{WNID.pattern}\s+", "", name)
+    lists_synonyms = words != name or name in known.values()
+    return (words.partition(",")[0] if lists_synonyms else words).replace("_", " ")
+
+
 def are_imagenet(names: Sequence[str] | None, count: int) -> bool:
     """Returns whether these are ImageNet's classes in its order. Unnamed ones are taken to be."""
     if count != imagenet.CLASS_COUNT:

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo, Weights
-from attent_jax.core.quantities import classify, prediction_entropy
+from attent_jax.core.logits import head_of
+from attent_jax.core.quantities import classify
 from attent_jax.models.edits import Edits, as_weights, with_edits
 
 _PROMPTS, _CANDIDATES = 3, 28
@@ -70,7 +71,7 @@ def foa(model: Model, seed: int, foa_weight: float) -> Method:
             mean, variance = rows.moments(outputs.class_tokens, 2)
             deviation = jnp.sqrt(variance * rows.count() / jnp.maximum(rows.count() - 1, 1))
             gap = jnp.sum((mean - source_mean) ** 2 + (deviation - jnp.sqrt(source_variance)) ** 2)
-            entropy = rows.sum(prediction_entropy(outputs.logits))
+            entropy = rows.sum(head_of(model).entropy(outputs.logits))
             fitness = entropy + foa_weight / _BATCH_OF_THE_WEIGHT * rows.count() * gap
             return fitness, outputs.features, rows.mean(outputs.features)
 

@@ -38,7 +38,6 @@ WRAPPERS = [
         "--learn-from varied",
         lambda s: s.learn_from == "varied",
         _if_varied,
-        needs=(Offer.SOFTMAX,),
         fewest_images=2,
     ),
     PRIOR_CORRECTION,

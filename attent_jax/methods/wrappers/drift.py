@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Batch, Build, Frozen, Images, Method, Scalar, StepInfo
 from attent_jax.core.rows import Rows
-from attent_jax.models.vit.network import Tokens
+from attent_jax.models.vit.layers import Tokens
 from attent_jax.models.vit.sliced import SlicedViT
 from attent_jax.stats.early import SIGNATURE, signatures_of
 

@@ -16,7 +16,6 @@ from attent_jax.core.rows import Rows
 from attent_jax.core.states import Wrapped, choose
 from attent_jax.methods.wrappers.variety import is_varied
 from attent_jax.models.edits import AffineMap, Edits, as_weights
-from attent_jax.models.vit.network import patches_of
 from attent_jax.models.vit.sliced import SlicedViT, folded_embedding
 from attent_jax.stats import early
 from attent_jax.stats.early import PATCHES, TOKENS, MeanAndCovariance
@@ -101,7 +100,7 @@ def recolouring_patches(build: Build, model: SlicedViT) -> Method:
     """Maps the patches, by moments that include the batch that is about to be answered."""
 
     def step(frozen: Frozen, state: Wrapped, batch: Batch) -> tuple[Wrapped, StepInfo]:
-        patches = patches_of(model.config, batch.images)
+        patches = model.patches(frozen.weights, batch.images)
         own = _refit(state.own, frozen.statistics[PATCHES], _PATCH_SHRINKAGE, patches, batch.rows)
         inner, info = _behind(build, model, own).step(frozen, state.inner, batch)
         return state.replace(own=own, inner=inner), info
@@ -121,7 +120,8 @@ def recolouring_tokens(build: Build, model: SlicedViT) -> Method:
             return _refit(state.own, frozen.statistics[TOKENS], _TOKEN_SHRINKAGE, seen, batch.rows)
 
         inner, info = _behind(build, model, state.own).step(frozen, state.inner, batch)
-        own = jax.lax.cond(is_varied(info.logits, batch.rows), refit, lambda: state.own)
+        varied = is_varied(info.logits, batch.rows, model.config.head)
+        own = jax.lax.cond(varied, refit, lambda: state.own)
         return state.replace(own=own, inner=inner), info
 
     return _recolouring(build, model, TOKENS, early.recoloured_block(model.config), step)

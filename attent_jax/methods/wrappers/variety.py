@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from attent_jax.core.contracts import Batch, Build, Frozen, Logits, Method, Model, StepInfo
+from attent_jax.core.logits import Head, head_of
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.descent import blank_unless
@@ -16,12 +16,12 @@ from attent_jax.methods.descent import blank_unless
 _MOST_ALIKE = 0.06
 
 
-def is_varied(logits: Logits, rows: Rows) -> Bool[Array, ""]:
+def is_varied(logits: Logits, rows: Rows, head: Head = Head.SOFTMAX) -> Bool[Array, ""]:
     """Tells by the mean cosine between two images' predictions, each less the uniform one.
 
     Confident predictions count for more, as a corruption draws doubtful ones to a few classes.
     """
-    p = jax.nn.softmax(logits) - 1 / logits.shape[-1]
+    p = head.shares(logits) - 1 / logits.shape[-1]
     lengths = jnp.linalg.norm(p, axis=-1)
     own = rows.sum(lengths**2)
     alike = (jnp.sum(rows.sum(p) ** 2) - own) / (rows.sum(lengths) ** 2 - own)
@@ -34,7 +34,7 @@ def learning_if(condition: Callable, metric: str, build: Build, model: Model) ->
 
     def step(frozen: Frozen, before: Any, batch: Batch) -> tuple[Any, StepInfo]:
         after, info = method.step(frozen, before, batch)
-        passed = condition(info.logits, batch.rows)
+        passed = condition(info.logits, batch.rows, head_of(model))
         metrics = blank_unless(passed, info.metrics) | {metric: passed}
         return choose(passed, after, before), StepInfo(info.logits, metrics)
 

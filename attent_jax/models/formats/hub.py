@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from attent_jax.core.errors import InputError
+from attent_jax.models.formats.image_processors import JOINT_PROCESSOR_FILE, PROCESSOR_FILE
 from attent_jax.models.formats.torch_layout import SHARD_INDEX, read_config, shards_in
+from attent_jax.models.text_tower import TOKENIZER_FILES
 
 _WEIGHTS = "model.safetensors"
 
@@ -31,8 +33,13 @@ def fetch(name: str) -> Path:
 
     if (config := fetch_file("config.json")) is None:
         raise InputError(unknown)
-    if "model_type" in read_config(config):
-        fetch_file("preprocessor_config.json")
+    described = read_config(config)
+    if "model_type" in described and not fetch_file(PROCESSOR_FILE):
+        fetch_file(JOINT_PROCESSOR_FILE)
+    is_classifier = "ForImageClassification" in str(described.get("architectures"))
+    if described.get("model_type") in ("clip", "siglip") and not is_classifier:
+        for filename in TOKENIZER_FILES:
+            fetch_file(filename)
     if fetch_file(_WEIGHTS) is None:
         if (index := fetch_file(SHARD_INDEX)) is None:
             raise InputError(

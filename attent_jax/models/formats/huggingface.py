@@ -1,111 +1,169 @@
 """ViTs and ResNets saved by Hugging Face transformers."""
 
-import logging
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from PIL import Image
+import numpy as np
 
-from attent_jax.core.resize import Resize
+from attent_jax.core.logits import Head
 from attent_jax.core.schemas import Count, Positive, schema
 from attent_jax.models import checkpoint as canonical
-from attent_jax.models.checkpoint import Checkpoint, take, unsupported
+from attent_jax.models.checkpoint import Arrays, Checkpoint, damaged, unsupported
+from attent_jax.models.formats import huggingface_families as families
+from attent_jax.models.formats import image_processors as processors
 from attent_jax.models.formats import torch_layout
+from attent_jax.models.formats.huggingface_families import FAMILIES, Family
 from attent_jax.models.formats.resnet_layouts import HUGGING_FACE, assemble_resnet
-from attent_jax.models.formats.torch_layout import Channels, read_config
+from attent_jax.models.formats.torch_layout import read_config, take_modules
+from attent_jax.models.text_tower import TextEncoder, TextTower
+from attent_jax.models.vit.config import ViTConfig
 
-log = logging.getLogger(__name__)
-
-_SIZE = Count | schema(height=Count, width=Count, shortest_edge=Count | None)
+_TOWER = {
+    "hidden_act": str,
+    "num_hidden_layers": Count,
+    "num_attention_heads": Count,
+    "image_size": Count | list[Count],
+    "layer_norm_eps": float,
+    "pad_token_id": int | None,
+}
 _CONFIG = schema(
-    hidden_act=str,
-    num_hidden_layers=Count,
-    num_attention_heads=Count,
-    image_size=int | list[int],
-    layer_norm_eps=float,
+    **_TOWER,
+    **dict.fromkeys(["vision_config", "text_config"], schema(**_TOWER) | None),
+    rope_theta=Positive,
     id2label=dict | None,
     problem_type=str | None,
 )
-_PROCESSOR = schema(
-    size=_SIZE,
-    crop_size=_SIZE | None,
-    crop_pct=Positive | None,
-    resample=Literal[0, 1, 2, 3, 4, 5],
-    rescale_factor=Positive | None,
-    **dict.fromkeys(["image_mean", "image_std"], Channels | None),
-)
-_GELUS = {"gelu": "exact", "gelu_new": "tanh", "gelu_fast": "tanh", "gelu_pytorch_tanh": "tanh"}
+_GELUS = families.GELUS | dict.fromkeys(["gelu_new", "gelu_fast"], "tanh")
 _USUAL_RESNET: dict[str, Any] = {"hidden_act": "relu"}
 _USUAL_RESNET |= dict.fromkeys(["downsample_in_first_stage", "downsample_in_bottleneck"], False)
-_RESNET_SQUASHED_FROM = 384  # pixels, as transformers' ConvNeXt processor has it
-TOP_LEVEL = {
-    "embeddings.patch_embeddings.projection": "embedding",
-    "layernorm": "final_norm",
-    "classifier": "head",
-}
-_NORMS = {"layernorm_before": "attention_norm", "layernorm_after": "mlp_norm"}
-IN_BLOCK = _NORMS | {
-    "attention.attention.query": "attention/query",
-    "attention.attention.key": "attention/key",
-    "attention.attention.value": "attention/value",
-    "attention.output.dense": "attention/out",
-    "intermediate.dense": "mlp_in",
-    "output.dense": "mlp_out",
-}
-# The names that transformers 5 uses in memory, and so in a saved `state_dict()`.
-_IN_RENAMED_BLOCK = _NORMS | {
-    "attention.q_proj": "attention/query",
-    "attention.k_proj": "attention/key",
-    "attention.v_proj": "attention/value",
-    "attention.o_proj": "attention/out",
-    "mlp.fc1": "mlp_in",
-    "mlp.fc2": "mlp_out",
+_TEXT = {
+    "text_model.embeddings.token_embedding.weight": "words",
+    "text_model.embeddings.position_embedding.weight": "positions",
+    "text_model.final_layer_norm": "final_norm",
+    "text_model.head": "projection",
+    "text_projection": "projection",
+    "logit_scale": "log_scale",
+    "logit_bias": "logit_bias",
 }
 
 
 def read_huggingface(weights_file: Path, config_file: Path) -> Checkpoint:
-    folder, family = weights_file.parent, read_config(config_file)["model_type"]
-    if family not in ("vit", "resnet"):
-        raise unsupported(folder, f"the model type {family!r}")
-    config = read_config(config_file, _CONFIG)
-    if family == "resnet":
-        return _read_resnet(weights_file, config)
-    activation = config.get("hidden_act", "gelu")
-    if activation not in _GELUS:
-        raise unsupported(folder, f"the activation {activation!r}")
+    folder, model_type = weights_file.parent, read_config(config_file)["model_type"]
+    if model_type not in (*FAMILIES, "resnet"):
+        raise unsupported(folder, f"the model type {model_type!r}")
+    whole = read_config(config_file, _CONFIG)
+    if model_type == "resnet":
+        return _read_resnet(weights_file, whole)
+    family = FAMILIES[model_type]
+    config = family.config | (_tower_config(whole, "vision") if "vision_config" in whole else whole)
+    torch_layout.refuse_oblong(folder, config["image_size"])
+    side = int(np.max(config["image_size"]))
 
-    tensors = {
-        name.removeprefix("vit."): tensor
-        for name, tensor in torch_layout.read_tensors(weights_file).items()
-        if "pooler." not in name and "mask_token" not in name  # classification reads neither
-    }
-    depth = config.get("num_hidden_layers", 12)
-    modules = (
-        TOP_LEVEL
-        | torch_layout.for_each_block(IN_BLOCK, "encoder.layer.", depth)
-        | torch_layout.for_each_block(_IN_RENAMED_BLOCK, "layers.", depth)
-    )
-    heads = config.get("num_attention_heads", 12)
-    arrays = torch_layout.take_modules(folder, tensors, modules, heads)
-    arrays["cls"] = take(folder, tensors, "embeddings.cls_token").ravel()
-    arrays["positions"] = take(folder, tensors, "embeddings.position_embeddings", 3)[0]
+    stored = torch_layout.with_fused_modules_named(torch_layout.read_tensors(weights_file))
+    tensors = {name.removeprefix(family.prefix): stored.pop(name) for name in list(stored)}
+    unused = [name for name in tensors if name.startswith(family.unused)]
+    tensors = {name: x for name, x in tensors.items() if name not in unused}
+    arrays = _take_vision_tower(folder, tensors, family, config)
+    text_tower = _take_text_tower(folder, tensors, family, whole)
     canonical.refuse_leftovers(folder, tensors)
-    torch_layout.refuse_oblong(folder, config.get("image_size", 224))
-    if f"block_{depth - 1}/mlp_out/bias" not in arrays:
-        raise canonical.damaged(folder, f"it has fewer than the {depth} blocks of its config.json")
 
-    processor = _read_processor(folder)
-    settings = {"gelu": _GELUS[activation], "norm_epsilon": config.get("layer_norm_eps", 1e-12)}
+    settings = _block_settings(folder, config, arrays)
+    if family == families.DINOV3:
+        settings |= {"rotary_base": config["rope_theta"], "image_size": side}
+    if "distillation_head/kernel" in arrays:
+        torch_layout.join_distilled_heads(folder, arrays)
+        settings["pooling"] = "two_tokens"
+    elif "head/kernel" in arrays:
+        settings["pooling"] = family.classified
+        unused += ["the attention pooling"] * ("pool/probe" in arrays)
+        arrays = {name: x for name, x in arrays.items() if not name.startswith("pool/")}
+    elif family == families.SIGLIP:
+        settings["pooling"] = "attention" if "pool/probe" in arrays else "mean"
+
+    processor = processors.read_processor(folder, family.processor, side)
     return canonical.assemble(
         folder,
         "Hugging Face",
         arrays,
-        settings | _normalisation(folder, processor),
-        class_names=_class_names(config),
-        resize=_resize(processor),
-        problem_type=config.get("problem_type"),
-        processor_size=_final_size(processor),
+        settings | processors.normalisation_of(folder, processor),
+        class_names=_class_names(whole),
+        resize=processors.resize_of(processor),
+        problem_type=whole.get("problem_type"),
+        processor_size=processors.final_size_of(processor),
+        family=family.name,
+        position_interpolation=family.interpolation,
+        unused=tuple(unused),
+        text_tower=text_tower,
     )
+
+
+def _tower_config(whole: dict[str, Any], tower: str) -> dict[str, Any]:
+    """Older files also have a `_dict`, which wins."""
+    return (whole.get(f"{tower}_config") or {}) | (whole.get(f"{tower}_config_dict") or {})
+
+
+def _take_vision_tower(
+    folder: Path, tensors: Arrays, family: Family, config: dict[str, Any]
+) -> Arrays:
+    depth = config["num_hidden_layers"]
+    modules = family.modules_in_any_spelling(depth)
+    if family.name == "DINOv2":
+        modules |= family._replace(in_block=families.DINOV2_SWIGLU).modules(depth)
+    modules |= families.DISTILLED_HEADS if family == families.DEIT else {}
+    optional = {
+        ("embedding", "projection"): family == families.CLIP,
+        ("/out",): config.get("proj_bias") is False,
+        ("mlp_gate", "mlp_in", "mlp_out"): config.get("mlp_bias") is False,
+    }
+    unbiased = tuple(name for names, is_so in optional.items() if is_so for name in names)
+    if not tensors.get("embeddings.register_tokens", np.ones(1)).size:
+        del tensors["embeddings.register_tokens"]
+    arrays = take_modules(folder, tensors, modules, config["num_attention_heads"], unbiased)
+    if f"block_{depth - 1}/mlp_out/bias" not in arrays:
+        raise damaged(folder, f"it has fewer than the {depth} blocks of its config.json")
+    if family.name == "DINOv2" and "registers" in arrays:  # they join after the positions
+        canonical.shape_of(folder, arrays, "positions", 2)
+        places = [1] * len(arrays["registers"])
+        arrays["positions"] = np.insert(arrays["positions"], places, 0, axis=0)
+    return arrays
+
+
+def _block_settings(folder: Path, config: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    activation, settings = config["hidden_act"], {"norm_epsilon": config["layer_norm_eps"]}
+    if "block_0/mlp_gate/kernel" not in arrays:
+        if activation in _GELUS:
+            return settings | {"gelu": _GELUS[activation]}
+    elif activation in ("silu", "swish") or config.get("use_swiglu_ffn"):
+        return settings
+    raise unsupported(folder, f"the activation {activation!r}")
+
+
+def _take_text_tower(
+    folder: Path, tensors: Arrays, family: Family, whole: dict[str, Any]
+) -> TextTower | None:
+    if family not in (families.CLIP, families.SIGLIP) or "logit_scale" not in tensors:
+        return None
+    is_clip = family == families.CLIP
+    config = family.config | ({"num_attention_heads": 8} if is_clip else {})
+    config |= _tower_config(whole, "text")
+    depth, heads = config["num_hidden_layers"], config["num_attention_heads"]
+    blocks = torch_layout.for_each_block(families.TOWER_BLOCK, "text_model.encoder.layers.", depth)
+    tensors.pop("text_model.embeddings.position_ids", None)  # 0, 1, 2, …
+    arrays = take_modules(folder, tensors, _TEXT | blocks, heads, ("projection",) * is_clip)
+    vocabulary, width = canonical.shape_of(folder, arrays, "words", 2)
+    sizes = ViTConfig(
+        width=width,
+        depth=depth,
+        heads=heads,
+        mlp_width=canonical.shape_of(folder, arrays, "block_0/mlp_in/bias", 1)[0],
+        projection_width=canonical.shape_of(folder, arrays, "projection/bias", 1)[0],
+        **_block_settings(folder, config, arrays),
+    )
+    length = canonical.shape_of(folder, arrays, "positions", 2)[0]
+    bias = 0.0 if is_clip else float(canonical.take(folder, arrays, "logit_bias")[0])
+    head, padding = Head.SOFTMAX if is_clip else Head.SIMILARITIES, config.get("pad_token_id")
+    encoder = TextEncoder(sizes, vocabulary, length, is_causal=is_clip)
+    return TextTower(encoder, arrays, bias, head, folder, 1 if padding is None else padding)
 
 
 def _read_resnet(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
@@ -113,18 +171,14 @@ def _read_resnet(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
     for name, usual in _USUAL_RESNET.items():  # none of these shows in the arrays
         if config.get(name, usual) != usual:
             raise unsupported(folder, f"{name} {config[name]!r}")
-    processor = _read_processor(folder)
-    size = _side(processor.get("size", 224))
-    fraction, interpolation = processor.get("crop_pct") or 224 / 256, _interpolation(processor)
-    resize = Resize(fraction, False, interpolation, rounds_down=True)
-    if size >= _RESNET_SQUASHED_FROM:
-        resize = Resize(1, True, interpolation, first_read_as=fraction)
+    processor = processors.read_processor(folder, {})
+    size, resize = processors.resnet_resize_of(processor)
     return assemble_resnet(
         folder,
         "Hugging Face",
         torch_layout.read_tensors(weights_file),
         HUGGING_FACE,
-        {"image_size": size} | _normalisation(folder, processor),
+        {"image_size": size} | processors.normalisation_of(folder, processor),
         class_names=_class_names(config),
         resize=resize,
         problem_type=config.get("problem_type"),
@@ -134,52 +188,3 @@ def _read_resnet(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
 def _class_names(config: dict[str, Any]) -> tuple[str, ...] | None:
     labels = config.get("id2label")
     return tuple(str(labels[str(index)]) for index in range(len(labels))) if labels else None
-
-
-def _read_processor(folder: Path) -> dict[str, Any]:
-    path = folder / "preprocessor_config.json"
-    if path.exists():
-        return read_config(path, _PROCESSOR)
-    log.warning(
-        "%s has no %s, so pixels are normalised with the default mean and deviation of 0.5; "
-        "if the model was trained otherwise, save its image processor there",
-        folder,
-        path.name,
-    )
-    return {}
-
-
-def _normalisation(folder: Path, processor: dict[str, Any]) -> dict[str, tuple[float, ...]]:
-    factor = processor.get("rescale_factor") if processor.get("do_rescale", True) else 1
-    white = round(255 * (factor or 1 / 255), 9)  # ours are for pixels whose white is 1
-
-    def of_white(name: str, neutral: float) -> tuple[float, ...]:
-        given = processor.get(name, 0.5) if processor.get("do_normalize", True) else neutral
-        return tuple(value / white for value in torch_layout.per_channel(folder, given))
-
-    return {"pixel_mean": of_white("image_mean", 0), "pixel_std": of_white("image_std", 1)}
-
-
-def _side(size: int | dict[str, int]) -> int:
-    return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
-
-
-def _interpolation(processor: dict[str, Any]) -> str:
-    return Image.Resampling(processor.get("resample", 2)).name.lower()
-
-
-def _resize(processor: dict[str, Any]) -> Resize:
-    size = processor.get("size", 224)
-    crop = processor.get("do_center_crop") and processor["crop_size"]
-    fraction = min(_side(crop or size) / _side(size), 1)
-    squash = isinstance(size, int) or not size.get("shortest_edge")
-    return Resize(
-        fraction, squash, _interpolation(processor), rounds_down=fraction < 1 or not squash
-    )
-
-
-def _final_size(processor: dict[str, Any]) -> tuple[int, int] | None:
-    resized = processor.get("do_resize", True) and processor.get("size")
-    if not (size := (processor.get("do_center_crop") and processor["crop_size"]) or resized):
-        return None
-    return _side(size), _side(size) if isinstance(size, int) else size.get("width", _side(size))

@@ -80,4 +80,6 @@ def assemble_resnet(
         classes=shape_of(source, arrays, "head/bias", 1)[0],
         **settings,
     )
-    return checked(source, format, config, arrays, resnet_shapes(config), **details)
+    return checked(
+        source, format, config, arrays, resnet_shapes(config), family="ResNet", **details
+    )

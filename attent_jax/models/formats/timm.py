@@ -11,35 +11,32 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.resize import Resize
 from attent_jax.core.schemas import Count, Positive, schema
 from attent_jax.models import checkpoint as canonical
-from attent_jax.models.checkpoint import Arrays, Checkpoint, unsupported
+from attent_jax.models.checkpoint import Arrays, Checkpoint, is_square, unsupported
 from attent_jax.models.formats import torch_layout
 from attent_jax.models.formats.resnet_layouts import TIMM, assemble_resnet
-from attent_jax.models.formats.torch_layout import Channels, per_channel, read_config
+from attent_jax.models.formats.timm_architectures import (
+    Architecture,
+    architecture_named,
+    usual_heads,
+)
+from attent_jax.models.formats.torch_layout import QKV, Channels, per_channel
 from attent_jax.models.resnet import ResNetConfig
-from attent_jax.models.vit.positions import with_class_position
+from attent_jax.models.vit.positions import with_extra_positions
 
 log = logging.getLogger(__name__)
 
-# Size → width and heads. The arrays' shapes do not tell the number of heads.
-_SIZES = {
-    "tiny": (192, 3),
-    "small": (384, 6),
-    "medium": (512, 8),
-    "base": (768, 12),
-    "large": (1024, 16),
-    "huge": (1280, 16),
-}
-_PLAIN_ARCHITECTURE = rf"(?:vit|deit)_({'|'.join(_SIZES)})_patch\d+_(gap_)?\d+(_miil)?"
 # These are read below, show in the arrays, or matter only in training.
 _UNDERSTOOD_ARGUMENTS = (
     "num_heads|global_pool|act_layer|img_size|patch_size|in_chans|num_classes|embed_dim|depth"
     r"|mlp_ratio|qkv_bias|class_token|no_embed_class|fc_norm|dynamic_img_size|weight_init|\w*drop\w*"
+    "|init_values|pre_norm|(num_)?reg_tokens|use_fc_norm|swiglu_mlp|swiglu_align_to"
 )
 _UNDERSTOOD_RESNET_ARGUMENTS = r"num_classes|in_chans|layers|channels|global_pool|drop\w*"
 _DATA = {"mean": Channels, "std": Channels, "crop_pct": Positive, "input_size": list[Count]}
-_ARGUMENTS = schema(num_heads=Count | None, act_layer=str | None, img_size=int | list[int])
-_CONFIG = schema(
+_ARGUMENTS = schema(num_heads=Count | None, act_layer=str | None, img_size=Count | list[Count])
+CONFIG = schema(
     architecture=str,
+    num_heads=Count,
     model_args=_ARGUMENTS,
     pretrained_cfg=schema(**_DATA),
     label_names=list | dict | None,
@@ -47,78 +44,140 @@ _CONFIG = schema(
     problem_type=str | None,
     **_DATA,
 )
-_GELUS = {"gelu": "exact", "gelu_tanh": "tanh"}
-_TOP_LEVEL = {"patch_embed.proj": "embedding", "head": "head"}
-_TOP_LEVEL |= dict.fromkeys(["norm", "fc_norm"], "final_norm")
+_GELUS = {"gelu": "exact", "gelu_tanh": "tanh", "quick_gelu": "quick"}
+_TOP_LEVEL = {
+    "patch_embed.proj": "embedding",
+    "cls_token": "cls",
+    "reg_token": "registers",
+    "dist_token": "registers",
+    "pos_embed": "positions",
+    "norm_pre": "stem_norm",
+    "norm": "final_norm",
+    "fc_norm": "final_norm",
+    "attn_pool.latent": "pool/probe",
+    "attn_pool.q": "pool/attention/query",
+    "attn_pool.kv": "pool/attention/key pool/attention/value",
+    "attn_pool.proj": "pool/attention/out",
+    "attn_pool.norm": "pool/mlp_norm",
+    "attn_pool.mlp.fc1": "pool/mlp_in",
+    "attn_pool.mlp.fc2": "pool/mlp_out",
+    "head": "head",
+    "head_dist": "distillation_head",
+}
 _IN_BLOCK = {
     "norm1": "attention_norm",
-    "attn.query": "attention/query",
-    "attn.key": "attention/key",
-    "attn.value": "attention/value",
+    "attn.qkv": QKV,
     "attn.proj": "attention/out",
     "norm2": "mlp_norm",
     "mlp.fc1": "mlp_in",
+    "mlp.fc1_x": "mlp_in",
+    "mlp.fc1_g": "mlp_gate",
     "mlp.fc2": "mlp_out",
+    **dict.fromkeys(["ls1.gamma", "gamma_1"], "attention_gain"),
+    **dict.fromkeys(["ls2.gamma", "gamma_2"], "mlp_gain"),
 }
-_UNSUPPORTED = {
-    "patch_embed.backbone": "a ResNet stem (it is a ResNet hybrid)",
-    "attn_pool": "an attention-pooling head",
-    "dist_token": "a distillation token",
-    "reg_token": "register tokens",
-    "gamma": "layer scale",
-    "norm_pre": "a LayerNorm before the first block, as in CLIP",
-    "q_norm": "normalised queries and keys",
-}
+_IN_BOTTLENECK = {"downsample.conv": "shortcut", "downsample.norm": "shortcut/norm"}
+_IN_BOTTLENECK |= {f"conv{n + 1}": f"unit_{n}" for n in range(3)}
+_IN_BOTTLENECK |= {f"norm{n + 1}": f"unit_{n}/norm" for n in range(3)}
+# With any of these, the activation, the epsilon or the heads are not those of a plain ViT.
+_NOT_PLAIN = r"backbone|attn_pool|dist_token|reg_token|gamma|norm_pre"
+_DINOV3_ROTARY_BASE = 100.0
 
 
-def read_timm(weights_file: Path, config_file: Path) -> Checkpoint:
-    config = read_config(config_file, _CONFIG) if config_file.exists() else {}
-    stored = torch_layout.read_tensors(weights_file)
+def read_timm(path: Path, config: dict[str, Any], stored: Arrays) -> Checkpoint:
     tensors = {name.removeprefix("timm_model."): stored.pop(name) for name in list(stored)}
     if "layer1.0.conv1.weight" in tensors:
-        return _read_resnet(weights_file, config, tensors)
-    if "pos_embed" not in tensors:
-        if config:
-            raise unsupported(weights_file, f"the architecture {config['architecture']!r}")
-        raise InputError(f"{weights_file} is no timm ViT or ResNet: put its config.json beside it")
-    canonical.refuse_parts(weights_file, tensors, _UNSUPPORTED)
+        return _read_resnet(path, config, tensors)
+    architecture = _architecture(path, config, tensors)
     arguments, data = config.get("model_args", {}), config.get("pretrained_cfg", config)
-    _refuse_arguments(weights_file, arguments, _UNDERSTOOD_ARGUMENTS)
-    torch_layout.refuse_oblong(weights_file, arguments.get("img_size", 224))
-    width = canonical.shape_of(weights_file, tensors, "pos_embed", 3)[-1]
-    heads = _count_heads(weights_file, config, width)
-    pooling = _pooling(weights_file, config, "cls_token" in tensors, "fc_norm.weight" in tensors)
-    activation = arguments.get("act_layer") or "gelu"
-    if activation not in _GELUS:
-        raise unsupported(weights_file, f"the activation {activation!r}")
+    _refuse_arguments(path, arguments, _UNDERSTOOD_ARGUMENTS)
+    torch_layout.refuse_oblong(path, arguments.get("img_size", 224))
+    heads, family = arguments.get("num_heads") or architecture.heads, architecture.family
+    if (activation := arguments.get("act_layer") or architecture.activation) not in _GELUS:
+        raise unsupported(path, f"the activation {activation!r}")
+    settings: dict[str, Any] = {
+        "pooling": _pooling(path, config, tensors, family),
+        "gelu": _GELUS[activation],
+        "norm_epsilon": architecture.norm_epsilon,
+        "pixel_mean": per_channel(path, data.get("mean", 0.5)),
+        "pixel_std": per_channel(path, data.get("std", 0.5)),
+    }
 
-    for name in [name for name in tensors if ".attn.qkv." in name]:
-        thirds = np.array_split(np.atleast_1d(tensors.pop(name)), 3)
-        for projection, third in zip(("query", "key", "value"), thirds, strict=True):
-            tensors[name.replace("qkv", projection)] = third
-    depth = sum(name.endswith(".norm1.weight") for name in tensors)
-    modules = _TOP_LEVEL | torch_layout.for_each_block(_IN_BLOCK, "blocks.", depth)
-    arrays = torch_layout.take_modules(weights_file, tensors, modules, heads)
-    arrays["positions"] = tensors.pop("pos_embed")[0]
-    if "cls_token" in tensors:
-        arrays["cls"] = tensors.pop("cls_token").ravel()
-        arrays["positions"] = with_class_position(arrays["positions"])
-    canonical.refuse_leftovers(weights_file, tensors)
+    _fuse_separate_biases(path, tensors)
+    unbiased = ("embedding",) * ("norm_pre.weight" in tensors)
+    arrays = torch_layout.take_modules(path, tensors, _modules(tensors, family), heads, unbiased)
+    canonical.refuse_leftovers(path, tensors)
+    if "distillation_head/kernel" in arrays:
+        torch_layout.join_distilled_heads(path, arrays)
+    if family == "DINOv3":
+        side = np.max(arguments.get("img_size") or data.get("input_size") or 256)
+        settings |= {"rotary_base": _DINOV3_ROTARY_BASE, "image_size": int(side)}
+    else:
+        is_placed = not arguments.get("no_embed_class", not architecture.places_extra_tokens)
+        arrays["positions"] = _all_positions(path, arrays, is_placed)
+    if family == "Hybrid":
+        settings["stem_epsilons"] = "timm"
+    details = details_of(config, settings)
+    if family == "CLIP" and not details["class_names"] and not np.any(arrays.get("head/bias", 1)):
+        # timm keeps CLIP's projection where a classifier would be, with a bias of zeros.
+        arrays |= {f"projection/{x}": arrays.pop(f"head/{x}") for x in ("kernel", "bias")}
 
     if "mean" not in data:
         log.warning(
-            "%s has no config.json with its normalisation, so it is read with %d heads and a pixel "
-            "mean and deviation of 0.5; if that is wrong, put timm's config.json beside it",
-            weights_file,
-            heads,
+            f"{path} has no config.json with its normalisation, so it is read with {heads} heads "
+            "and a pixel mean and deviation of 0.5; if that is wrong, put timm's config.json "
+            "beside it"
         )
-    settings = {
-        "pooling": pooling,
-        "gelu": _GELUS[activation],
-        "pixel_mean": per_channel(weights_file, data.get("mean", 0.5)),
-        "pixel_std": per_channel(weights_file, data.get("std", 0.5)),
-    }
-    return canonical.assemble(weights_file, "timm", arrays, settings, **_details(config, settings))
+    interpolation = "corners" if family == "ViT" else "antialiased"
+    details |= {"family": family, "position_interpolation": interpolation}
+    return canonical.assemble(path, "timm", arrays, settings, **details)
+
+
+def _architecture(path: Path, config: dict[str, Any], tensors: Arrays) -> Architecture:
+    if config:
+        if (named := architecture_named(config["architecture"])) is None:
+            raise unsupported(path, f"the architecture {config['architecture']!r}")
+        return named
+    if "pos_embed" not in tensors or any(re.search(_NOT_PLAIN, name) for name in tensors):
+        raise InputError(f"{path} is no plain ViT or ResNet: put its config.json beside it")
+    width = canonical.shape_of(path, tensors, "pos_embed", 3)[-1]
+    if (heads := usual_heads(width)) is None:
+        raise InputError(
+            f"{path} does not say how many heads its width of {width} has: in a config.json beside "
+            'it, give "architecture" and "model_args": {"num_heads": N}'
+        )
+    return Architecture("ViT", heads)
+
+
+def _modules(tensors: Arrays, family: str) -> dict[str, str]:
+    depth = sum(bool(re.fullmatch(r"blocks\.\d+\.norm1\.weight", name)) for name in tensors)
+    first, second = (np.size(tensors.get(f"blocks.0.mlp.fc{n}.weight", ())) for n in (1, 2))
+    is_packed = family.startswith("DINO") and first == 2 * second
+    in_block = _IN_BLOCK | ({"mlp.fc1": "mlp_gate mlp_in"} if is_packed else {})
+    modules = _TOP_LEVEL | torch_layout.for_each_block(in_block, "blocks.", depth)
+    for root in ("patch_embed.backbone.", "patch_embed.backbone.stem."):
+        modules |= {f"{root}conv": "stem/root", f"{root}norm": "stem/root/norm"}
+    for name in tensors:
+        if found := re.match(r"patch_embed\.backbone\.stages\.(\d+)\.blocks\.(\d+)\.", name):
+            block = f"stem/stage_{found[1]}_{found[2]}"
+            modules |= {found[0] + x: f"{block}/{ours}" for x, ours in _IN_BOTTLENECK.items()}
+    return modules
+
+
+def _fuse_separate_biases(path: Path, tensors: Arrays) -> None:
+    """Joins DINOv3's biases of the query and the value. Its key has none."""
+    for module in [name.removesuffix("q_bias") for name in tensors if name.endswith(".q_bias")]:
+        query, value = (canonical.take(path, tensors, f"{module}{x}_bias", 1) for x in "qv")
+        tensors[f"{module}qkv.bias"] = np.hstack([query, np.zeros_like(query), value])
+
+
+def _all_positions(path: Path, arrays: Arrays, is_placed: bool) -> np.ndarray:
+    """Returns a row for every token. The table's length tells, unless both readings are square."""
+    rows = canonical.shape_of(path, arrays, "positions", 2)[0]
+    extra = ("cls" in arrays) + len(arrays.get("registers", ()))
+    if is_square(rows - extra) and (is_placed or not is_square(rows)):
+        return arrays["positions"]
+    return with_extra_positions(arrays["positions"], extra)
 
 
 def _read_resnet(path: Path, config: dict[str, Any], tensors: Arrays) -> Checkpoint:
@@ -141,7 +200,7 @@ def _read_resnet(path: Path, config: dict[str, Any], tensors: Arrays) -> Checkpo
         "pixel_mean": per_channel(path, data.get("mean", usual.pixel_mean)),
         "pixel_std": per_channel(path, data.get("std", usual.pixel_std)),
     }
-    return assemble_resnet(path, "timm", tensors, TIMM, settings, **_details(config, settings))
+    return assemble_resnet(path, "timm", tensors, TIMM, settings, **details_of(config, settings))
 
 
 def _refuse_arguments(path: Path, arguments: dict[str, Any], understood: str) -> None:
@@ -149,7 +208,7 @@ def _refuse_arguments(path: Path, arguments: dict[str, Any], understood: str) ->
         raise unsupported(path, f"the model argument {unknown[0]!r}")
 
 
-def _details(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+def details_of(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     data = config.get("pretrained_cfg", config)
     names = config.get("label_names") or config.get("id2label")  # the second is transformers'
     fraction, pads = data.get("crop_pct", 0.9), data.get("crop_mode") == "border"
@@ -170,27 +229,17 @@ def _details(config: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]
     }
 
 
-def _count_heads(path: Path, config: dict[str, Any], width: int) -> int:
-    candidates = list(_SIZES.values())
-    if config:
-        match = re.fullmatch(_PLAIN_ARCHITECTURE, config["architecture"])
-        if not match:
-            raise unsupported(path, f"the architecture {config['architecture']!r}")
-        candidates = [_SIZES[match[1]]]
-    heads = config.get("model_args", {}).get("num_heads") or dict(candidates).get(width)
-    if heads is None:
-        raise InputError(
-            f"{path} does not say how many heads its width of {width} has: in a config.json beside "
-            'it, give "architecture" and "model_args": {"num_heads": N}'
-        )
-    return heads
-
-
-def _pooling(path: Path, config: dict[str, Any], class_token: bool, norm_last: bool) -> str:
-    usual = "token" if class_token and not norm_last else "avg"
+def _pooling(path: Path, config: dict[str, Any], tensors: Arrays, family: str) -> str:
+    if "dist_token" in tensors:
+        return "two_tokens"
+    class_token, norm_last = "cls_token" in tensors, "fc_norm.weight" in tensors
+    usual = "token" if class_token and not norm_last and family != "DINOv3" else "avg"
+    usual = "map" if "attn_pool.latent" in tensors else usual
     pool = config.get("model_args", {}).get("global_pool") or config.get("global_pool") or usual
     if pool == "token" and class_token:
         return "token"
+    if pool == "map" and not norm_last and family != "DINOv3":
+        return "attention"
     if pool != "avg":
         raise unsupported(path, f"{pool!r} pooling")
     return "mean_then_norm" if norm_last else "mean"

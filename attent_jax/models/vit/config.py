@@ -4,11 +4,18 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from attent_jax.core.identity import VIT_FIELDS
+from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
 
-# "token": the class token. "mean": the mean of the patch tokens after the final LayerNorm, as in
-# big_vision. "mean_then_norm": their mean before it, as in timm.
-Pooling = Literal["token", "mean", "mean_then_norm"]
+Pooling = Literal[
+    "token",  # the class token
+    "mean",  # the patches' mean after the final LayerNorm, as in big_vision
+    "mean_then_norm",  # their mean before it, as in timm
+    "mean_without_norm",  # their mean with no LayerNorm, as in transformers' classifier on CLIP
+    "token_and_mean",  # the class token beside "mean", as in DINOv2's classifiers
+    "two_tokens",  # the class token beside DeiT's distillation token
+    "attention",  # what a learnt query attends to, as in SigLIP
+]
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class ViTConfig:
     STORED: ClassVar = VIT_FIELDS
 
     image_size: int = 224
-    patch_size: int = 16
+    patch_size: int = 16  # the pixels from one token to the next, also behind a stem
     width: int = 768
     depth: int = 12
     heads: int = 12
@@ -27,27 +34,55 @@ class ViTConfig:
     class_token: bool = True
     pooling: Pooling = "token"
     pre_logits_width: int | None = None
-    gelu: Literal["tanh", "exact"] = "tanh"
+    gelu: Literal["tanh", "exact", "quick"] = "tanh"
     norm_epsilon: float = 1e-6
     # Of pixels scaled to [0, 1], for each channel.
     pixel_mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     pixel_std: tuple[float, ...] = (0.5, 0.5, 0.5)
-    multi_label: bool = False
+    head: Head = Head.SOFTMAX
+    registers: int = 0  # learnt tokens after the class token; a distillation token is one
+    layer_scale: bool = False
+    swiglu: bool = False  # in place of the GELU
+    rotary_base: float | None = None  # for rotary positions, in place of a table
+    norm_before_blocks: bool = False
+    projection_width: int | None = None  # of a linear map between the pooling and the head
+    unit_features: bool = False  # whether the head reads the features' direction alone
+    stem_width: int = 0  # of a hybrid's ResNet stem; 0 for none
+    stem_depths: tuple[int, ...] = ()
+    stem_epsilons: Literal["google", "timm"] = "google"
 
     @property
     def grid(self) -> int:
         return self.image_size // self.patch_size
 
     @property
+    def extra_tokens(self) -> int:
+        """The number of tokens before the patches."""
+        return self.class_token + self.registers
+
+    @property
     def tokens(self) -> int:
-        return self.grid**2 + self.class_token
+        return self.extra_tokens + self.grid**2
+
+    @property
+    def patches(self) -> slice:
+        """The patches' places among the tokens."""
+        return slice(self.extra_tokens, self.tokens)
+
+    @property
+    def pooled_width(self) -> int:
+        return self.width * (2 if self.pooling in ("token_and_mean", "two_tokens") else 1)
+
+    @property
+    def feature_width(self) -> int:
+        return self.projection_width or self.pre_logits_width or self.pooled_width
 
     @property
     def offers(self) -> frozenset[Offer]:
         optional = {
-            Offer.SOFTMAX: not self.multi_label,
+            Offer.SOFTMAX: self.head != Head.SIGMOIDS,
             Offer.STAGES: self.depth > 1,
             Offer.CLASS_TOKEN: self.class_token,
-            Offer.PROMPTS: self.pooling == "token",
+            Offer.PROMPTS: self.pooling in ("token", "token_and_mean", "two_tokens"),
         }
         return frozenset(offer for offer in Offer if optional.get(offer, True))

@@ -90,6 +90,8 @@ standardise.defvjp(_standardise_forward, _standardise_backward)
 def _gelu(x: Array, kind: str) -> Array:
     if kind == "tanh":
         return jax.nn.gelu(x, approximate=True)
+    if kind == "quick":
+        return x * jax.nn.sigmoid(1.702 * x)
     return 0.5 * x * (1 + jax.lax.erf(x / math.sqrt(2)))  # cheaper than JAX's form, with erfc
 
 

@@ -1,29 +1,49 @@
-"""Tables of position embeddings: completed, resized or computed."""
+"""Positions: tables that are completed, resized or computed, and rotary angles."""
 
+from typing import Literal
+
+import cv2
+import jax
 import numpy as np
 from jaxtyping import Float
 
+# "corners" is Google's: bilinear, with the corners aligned. The others are PyTorch's.
+Interpolation = Literal["corners", "bicubic", "antialiased"]
 
-def with_class_position(
-    positions: Float[np.ndarray, "rows width"],
+
+def with_extra_positions(
+    positions: Float[np.ndarray, "rows width"], extra_tokens: int
 ) -> Float[np.ndarray, "tokens width"]:
-    """Adds a first row of zeros, for a model that adds positions before the class token joins."""
-    patches_only = np.sqrt(len(positions)).is_integer()
-    return np.pad(positions, [(1, 0), (0, 0)]) if patches_only else positions
+    """Adds rows of zeros in front, for a model that adds positions before other tokens join."""
+    return np.pad(positions, [(extra_tokens, 0), (0, 0)])
 
 
 def resize_positions(
-    positions: Float[np.ndarray, "old_patches width"], old: int, new: int
+    positions: Float[np.ndarray, "old_patches width"],
+    old: int,
+    new: int,
+    interpolation: Interpolation = "corners",
 ) -> Float[np.ndarray, "new_patches width"]:
-    """Resizes an old × old grid to new × new: bilinear with the corners aligned, as Google does.
-
-    The weights are explicit because `scipy.ndimage.zoom` zeroes the border for some pairs of sizes,
-    and `jax.image.resize` aligns pixel centres.
-    """
-    distance = np.abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old))
-    mix = np.maximum(1 - distance, 0)
-    grid = positions.reshape(old, old, -1)
+    """Resizes an old × old grid to new × new."""
+    mix, grid = _mixing(old, new, interpolation), positions.reshape(old, old, -1)
     return np.einsum("yi,xj,ijd->yxd", mix, mix, grid, optimize=True).reshape(new * new, -1)
+
+
+def _mixing(old: int, new: int, interpolation: Interpolation) -> Float[np.ndarray, "new old"]:
+    # PyTorch's cubic kernel is OpenCV's without antialiasing, and JAX's with it.
+    if interpolation == "bicubic":
+        return cv2.resize(np.eye(old), (old, new), interpolation=cv2.INTER_CUBIC)
+    if interpolation == "antialiased":
+        return np.asarray(jax.image.resize(np.eye(old), (new, old), "cubic", antialias=True))
+    # Explicit, because `scipy.ndimage.zoom` zeroes the border for some pairs of sizes.
+    return np.maximum(1 - np.abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old)), 0)
+
+
+def rotary_angles(grid: int, depth: int, base: float) -> Float[np.ndarray, "patches depth/2"]:
+    """Returns DINOv3's angles: by the row and then by the column, each counted from −1 to 1."""
+    frequencies = base ** -np.linspace(0, 1, depth // 4, endpoint=False)
+    centres = [(2 * place + 1) / grid - 1 for place in np.divmod(np.arange(grid * grid), grid)]
+    return np.hstack([2 * np.pi * np.outer(centre, frequencies) for centre in centres])
 
 
 def sincos_positions(grid: int, width: int) -> Float[np.ndarray, "patches width"]:

@@ -16,7 +16,8 @@ from attent_jax.models.edits import AffineMap, Edits, split_edits
 from attent_jax.models.slicing import Slicing, map_slices
 from attent_jax.models.vit.attention import ENTROPY, WEIGHTS, PlainAttention
 from attent_jax.models.vit.config import ViTConfig
-from attent_jax.models.vit.network import CLASS_TOKENS, Tokens, ViT
+from attent_jax.models.vit.layers import CLASS_TOKENS, Tokens
+from attent_jax.models.vit.network import ViT
 
 Attention = Float[Array, "batch layers heads queries keys"]
 
@@ -56,6 +57,10 @@ class SlicedViT:
             attention_entropy=_stacked(sown[ENTROPY], layers) if entropy else None,
             class_tokens=_stacked(firsts, layers[1:], firsts["normalised"]) if firsts else None,
         )
+
+    def patches(self, weights: Weights, images: Images) -> Float[Array, "batch patches values"]:
+        """Returns what the patch embedding reads, and so what a map at place 0 acts on."""
+        return self._apply(lambda vit, images, _: vit.patches(images), weights, images, [])[0]
 
     def advance(
         self, weights: Weights, inputs: Images | Tokens, layers: range, *, entropy: bool = False

@@ -1,0 +1,127 @@
+"""`finetune --head-only`: one pass for the features and the statistics, then a linear head."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from attent_jax.assembly.images import OpenedData
+from attent_jax.assembly.planning import plan_run
+from attent_jax.assembly.statistics import identity_of
+from attent_jax.commands.collect import entries_in, usual_statistics, with_step
+from attent_jax.commands.training.model_folder import Start, write_model
+from attent_jax.core.contracts import Frozen, Outputs, Weights
+from attent_jax.core.errors import InputError
+from attent_jax.core.logits import Head
+from attent_jax.core.quantities import classify
+from attent_jax.core.rows import Rows
+from attent_jax.core.settings import ComputeSettings
+from attent_jax.data.batches import stream_order
+from attent_jax.data.labels.matching import ToClass
+from attent_jax.engine.checkpoints import Tables, Totals
+from attent_jax.engine.loop import Step, engine_for
+from attent_jax.engine.tasks import Outcome, Task
+from attent_jax.methods.linear_head import FEWEST_A_CLASS, fit_head
+from attent_jax.models.load import STATISTICS_FOLDER, load_checkpoint
+from attent_jax.models.parameters import layer_norms
+from attent_jax.stats.measure import (
+    EACH_IMAGES_FEATURES,
+    OF_THE_HEAD,
+    STATISTICS,
+    Labels,
+    add_batch,
+    measuring_step,
+)
+from attent_jax.stats.merging import Entry
+from attent_jax.stats.statistics import Statistics, save_statistics
+
+MOST_IMAGES = 100_000  # whose features are held in memory, and in each checkpoint
+
+
+def check_images(
+    opened: OpenedData, to_class: ToClass, names: Sequence[str] | None, classes: int
+) -> None:
+    [dataset], reading = opened.datasets, opened.settings
+    if (count := min(dataset.size, reading.limit or dataset.size)) > MOST_IMAGES:
+        raise InputError(
+            f"--head-only takes up to {MOST_IMAGES:,} images, and the data has {count:,}: give "
+            f"--limit {MOST_IMAGES}"
+        )
+    order = stream_order(
+        dataset.size, shuffle=reading.shuffle, seed=reading.seed, limit=reading.limit
+    )
+    labels = [to_class(record.label) for record in dataset.records(sorted(order.tolist()))]
+    _refuse_rare_classes(labels, names, classes, ", or raise --limit" * (count < dataset.size))
+
+
+def _refuse_rare_classes(labels: Any, names: Sequence[str] | None, classes: int, fix: str) -> None:
+    counts = np.bincount(labels, minlength=classes)
+    if rare := np.flatnonzero(counts < FEWEST_A_CLASS).tolist():
+        name = repr(names[rare[0]]) if names else rare[0]
+        others = f" ({len(rare) - 1} more have too few)" * (len(rare) > 1)
+        raise InputError(
+            f"the class {name} has {counts[rare[0]]} image(s), and fitting and testing a head "
+            f"takes {FEWEST_A_CLASS} of each{others}: add images or leave the class out{fix}"
+        )
+
+
+def as_task(start: Start) -> Task:
+    settings, checkpoint, group = start.settings, start.checkpoint, start.group
+    compute = ComputeSettings(start.images_a_forward_pass, settings.training.precision)
+    plan = plan_run(checkpoint.config, [start.segment], group, compute, settings.execution.memory)
+    names = frozenset({*usual_statistics(checkpoint), EACH_IMAGES_FEATURES})
+
+    def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
+        features = {f"features of step {number}": step.metrics[EACH_IMAGES_FEATURES][step.mask]}
+        labels = [start.to_class(label) for label in step.labels.tolist()]
+        return with_step(totals, step, Labels(), settings.model.model) | features, {
+            "labels": labels
+        }
+
+    def write(folder: Path, outcome: Outcome) -> None:
+        totals, steps = outcome.progress.totals, range(1, outcome.progress.steps + 1)
+        features = np.concatenate([totals[f"features of step {number}"] for number in steps])
+        labels, classes = np.array(list(outcome.rows("labels"))), checkpoint.config.classes
+        _refuse_rare_classes(labels, checkpoint.class_names, classes, ", in another --out")
+        fit = fit_head(features, labels, settings.reading.seed)
+        head = {"head/kernel": jnp.asarray(fit.kernel), "head/bias": jnp.asarray(fit.bias)}
+        described = {"images": len(labels), "classes": classes, "penalty": fit.penalty}
+        described |= {"held_out_images": fit.held_out, "held_out_accuracy": fit.accuracy}
+        write_model(start, checkpoint.weights | head, outcome, folder, head=described)
+
+        entries = entries_in(totals) | _of_the_head(head, features, labels)
+        written = identity_of(load_checkpoint(str(folder)))  # whose arrays may be rearranged
+        statistics = Statistics(entries, written, settings.out, start.preprocessing)
+        (folder / STATISTICS_FOLDER).mkdir()
+        save_statistics(statistics, folder / STATISTICS_FOLDER, start.job)
+
+    step = measuring_step(plan.model, names, layer_norms)
+    engine = engine_for((plan.model, names), step, group, plan.batch_size)
+    frozen, skip = Frozen(checkpoint.weights, {}), settings.reading.skip_unreadable
+    segments = [start.segment]
+    return Task(
+        "features", start.job, engine, lambda _: 0.0, frozen, segments, skip, account, write
+    )
+
+
+def _of_the_head(
+    head: Weights, features: Float[np.ndarray, "images width"], labels: Int[np.ndarray, "images"]
+) -> dict[str, Entry]:
+    """Returns the statistics that depend on the head, for which the features are enough."""
+    given, every_row = jnp.asarray(features), np.ones(len(labels), bool)
+    outputs, rows = Outputs(classify(head, given), given), Rows(jnp.asarray(every_row))
+    names = sorted(OF_THE_HEAD & STATISTICS.keys())
+    measured = {name: STATISTICS[name].on_devices(outputs, rows, Head.SOFTMAX) for name in names}
+    known = Labels(labels.tolist(), len(head["head/bias"]), every_row)
+    return add_batch({}, jax.device_get(measured), len(labels), known)
+
+
+def summary(record: Mapping[str, Any]) -> str:
+    return (
+        "a head for {classes} classes on {images} images. Its accuracy was "
+        "{held_out_accuracy:.1f} % on {held_out_images} of them that were first held out"
+    ).format_map(record["head"])

@@ -1,0 +1,103 @@
+"""The model that `finetune` starts from, and the folder that it leaves."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from attent_jax.assembly.planning import describe_execution
+from attent_jax.commands.options import Finetune
+from attent_jax.core.contracts import Weights
+from attent_jax.core.errors import InputError
+from attent_jax.core.logits import Head
+from attent_jax.core.resize import STRAIGHT_RESIZE
+from attent_jax.core.schemas import read_json, schema
+from attent_jax.core.storage import write_json
+from attent_jax.data.batches import Segment
+from attent_jax.data.labels.matching import ToClass
+from attent_jax.engine.device_groups import DeviceGroup
+from attent_jax.engine.jobs import Job
+from attent_jax.engine.tasks import Outcome
+from attent_jax.engine.workspace import Layout
+from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.formats.google_writer import write_npz
+from attent_jax.models.formats.huggingface_families import FAMILIES
+from attent_jax.models.formats.huggingface_writer import (
+    FILES,
+    is_writable,
+    model_type_of,
+    write_huggingface,
+)
+from attent_jax.models.load import NPZ_IN_FOLDER, STATISTICS_FOLDER
+from attent_jax.models.vit.config import ViTConfig
+from attent_jax.models.vit.network import weight_shapes
+from attent_jax.reports.run_folder import STEPS
+
+MODEL = Layout("finetuning.json", 1, others=(*FILES, NPZ_IN_FOLDER, STEPS, STATISTICS_FOLDER))
+_IMAGES_A_DEVICE = 16
+
+
+class Start(NamedTuple):
+    settings: Finetune
+    job: Job
+    checkpoint: Checkpoint  # with an all-zero head for the new classes
+    segment: Segment  # each image once
+    preprocessing: str
+    to_class: ToClass
+    group: DeviceGroup
+
+    @property
+    def images_a_forward_pass(self) -> int:
+        return min(self.settings.training.batch_size, _IMAGES_A_DEVICE * len(self.group.devices))
+
+
+def with_new_head(
+    pretrained: Checkpoint, model: str, names: tuple[str, ...] | None, classes: int
+) -> Checkpoint:
+    """Returns the backbone under an all-zero head, which reads what transformers' would.
+
+    What served only the old head is dropped, as Google's fine-tuning drops the pre-logits.
+    """
+    config = pretrained.config
+    if not isinstance(config, ViTConfig):
+        raise InputError(f"--model {model} is a ResNet, and `finetune` trains ViTs: give a ViT")
+    # A class token that pretraining never read holds nothing, so such a model keeps its pooling.
+    is_token_idle = config.class_token and config.pooling in ("mean", "mean_then_norm")
+    if (model_type := model_type_of(config, pretrained.family)) and not is_token_idle:
+        config = replace(config, pooling=FAMILIES[model_type].classified)
+    config = replace(config, pre_logits_width=None, projection_width=None, unit_features=False)
+    config = replace(config, classes=classes, head=Head.SOFTMAX)
+    weights = {
+        name: jnp.zeros(shape) if name.startswith("head/") else pretrained.weights[name]
+        for name, shape in weight_shapes(config).items()
+    }
+    new = replace(pretrained, config=config, weights=weights, class_names=names)
+    return replace(new, problem_type=None, text_tower=None)
+
+
+def write_model(
+    start: Start, weights: Weights, outcome: Outcome, folder: Path, **record: Any
+) -> None:
+    """Writes the model, and a record of how it was made."""
+    config, own = start.checkpoint.config, start.segment.pipeline.resize
+    assert isinstance(config, ViTConfig)
+    is_straight = start.preprocessing == STRAIGHT_RESIZE.describe(config.image_size)
+    resize = STRAIGHT_RESIZE if is_straight else own or STRAIGHT_RESIZE
+    trained = replace(start.checkpoint, weights=weights, resize=resize)
+    if is_writable(config, trained.family):
+        write_huggingface(trained, folder)
+    else:
+        write_npz(trained, folder / NPZ_IN_FOLDER, {"settings": start.job["settings"]})
+    common = {
+        "format_version": MODEL.format_version,
+        "preprocessing": start.preprocessing,
+        "has_statistics": True,  # a model that an earlier release finished is left as it is
+        **start.job,
+        **describe_execution(start.group, start.settings.training.precision, outcome),
+    }
+    write_json(folder / MODEL.mark, common | record)
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    return read_json(folder / MODEL.mark, "name a new or empty folder", schema(settings=dict))
