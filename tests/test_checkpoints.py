@@ -189,8 +189,8 @@ def test_a_bare_timm_file_says_what_is_assumed_or_is_refused(tmp_path, attent):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"conv_root/kernel": np.ones(1)}, "ResNet hybrid"),
-        ({"MAPHead_0/probe": np.ones(1)}, "attention-pooling"),
+        ({"conv_root/kernel": np.ones(1)}, "stem/root/kernel"),
+        ({"MAPHead_0/probe": np.ones(1)}, "pool/.* is missing"),
         ({"adapter/kernel": np.ones(1)}, "adapter/kernel"),
         ({"head/bias": np.full(12, np.nan)}, "NaN"),
         ({"head/bias": np.ones(12, np.int8)}, "quantised"),
@@ -213,7 +213,7 @@ def test_what_is_unsupported_or_broken_is_refused_by_name(tmp_path, changes, nam
         ("hf", {"num_hidden_layers": 4}, "fewer than the 4 blocks"),
         ("timm_token", {"model_args": {"num_heads": 2, "norm_layer": "rmsnorm"}}, "norm_layer"),
         ("hf", {"num_hidden_layers": 1}, "encoder.layer.1"),
-        ("timm_token", {"architecture": "vit_base_patch16_clip_quickgelu_224"}, "quickgelu"),
+        ("timm_token", {"architecture": "swin_tiny_patch4_window7_224"}, "swin"),
         ("timm_token", {"model_args": {"num_heads": 2, "global_pool": "max"}}, "max"),
     ],
 )

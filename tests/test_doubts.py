@@ -172,11 +172,12 @@ def test_a_multi_label_answer_is_right_only_if_it_names_the_same_classes(attent,
     names = json.loads((model / "config.json").read_text())["id2label"]
     present = [[str(index) for index in np.flatnonzero(row > 0)] for row in logits]
     labels = [present[0][1:], *present[1:]]  # the first lacks one class
-    rows = [f"{x},{';'.join(map(names.get, y))}" for x, y in zip(FILES, labels, strict=True)]
+    rows = [f"{n}.png,{';'.join(map(names.get, each))}" for n, each in enumerate(labels, 1)]
     (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))
     flags = ("--labels", tmp_path / "labels.csv", "--no-shuffle")
     run = attent.adapt(flat(tmp_path, FILES), *flags, model=model)
-    assert run.column("present") == [";".join(each) for each in present]
+    found = dict(zip(run.column("file"), run.column("present"), strict=True))
+    assert found == {f"{n}.png": ";".join(each) for n, each in enumerate(present, 1)}
     assert run.result["error"] == pytest.approx(100 / len(FILES))
 
 

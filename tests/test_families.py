@@ -98,16 +98,18 @@ def test_collect_drift_adapt_export_and_adapter_agree(attent, tmp_path, name):
     model, images = FAMILIES / name, dimmed(scenes(24))
     np.savez(tmp_path / "clean.npz", images=scenes(128, seed=0))
     np.savez(data := tmp_path / "dimmed.npz", images=images)
-    stats = attent.collect(tmp_path / "clean.npz", model=model)
-    verdict = attent("drift", "--data", data, "--model", model, "--stats", stats)
-    assert "Shifted: " in verdict
+    stats = attent.collect(tmp_path / "clean.npz", "--preprocess", "none", model=model)
+    checked = ("--model", model, "--stats", stats, "--preprocess", "none")
+    assert "Not shifted: " in attent("drift", "--data", tmp_path / "clean.npz", *checked)
+    if "hybrid" not in name:  # whose GroupNorms undo the dimming
+        assert "Shifted: " in attent("drift", "--data", data, *checked)
 
     settings = {"lr": 0.1, "batch_size": 8, "learn_for": 16}
     flags = [x for key, value in settings.items() for x in (f"--{key.replace('_', '-')}", value)]
-    flags += ["--stats", stats, "--no-shuffle"]
+    flags += ["--stats", stats, "--no-shuffle", "--preprocess", "none"]
     run = attent.adapt(data, *flags, model=model, method="attent+tent")
     confidences = run.column("confidence", float)
-    answers = Adapter(model, stats=stats, **settings).predict_each(images)
+    answers = Adapter(model, stats=stats, preprocess="none", **settings).predict_each(images)
     np.testing.assert_allclose([answer.confidence for answer in answers], confidences, atol=1e-3)
 
     attent("export", run.folder, "--out", tmp_path / "model.npz")

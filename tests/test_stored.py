@@ -60,7 +60,8 @@ def test_an_export_and_a_fitted_head_of_later_families_open(attent, stored):
     assert (now.config, now.family) == (old.config, "DINOv3")
     chex.assert_trees_all_close(now.weights, old.weights, atol=1e-4)
 
-    run = attent.adapt(stored / "images.npz", model=then / "head-only", method="attent")
+    np.savez(unlabelled := stored / "own.npz", images=np.load(stored / "images.npz")["images"])
+    run = attent.adapt(unlabelled, model=then / "head-only", method="attent")
     assert run.column("loss", float, "steps") == pytest.approx([0], abs=1e-3)  # its own images
 
 

@@ -130,7 +130,10 @@ def from_timm():
         "timm_siglip_headless": ("vit_base_patch16_siglip_224", {"num_classes": 0}),
     }.items():
         arguments = small | {"num_classes": 12} | options
-        save_timm(name, timm.create_model(architecture, **arguments), arguments)
+        model = timm.create_model(architecture, **arguments)
+        if "dinov3" in name:  # which takes any size, so that of its preprocessing counts
+            model.pretrained_cfg["input_size"] = (3, 16, 16)
+        save_timm(name, model, arguments)
 
     # timm's own stems have millions of weights, so these are narrower ones of the same classes.
     same = {"stem_type": "same", "preact": False, "conv_layer": partial(StdConv2dSame, eps=1e-8)}
