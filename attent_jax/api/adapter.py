@@ -156,10 +156,11 @@ class Adapter:
         self._drift = jax.jit(partial(_drift, network))
 
         chosen = identity(ADAPTER_FIELDS, named, choice.settings, compute, reading)
+        read = statistics if choice.statistics else None
         self._job = Job(
             settings=with_preprocess(chosen, checkpoint),
             fingerprints=model_fingerprints(checkpoint)
-            | {"statistics": statistics.fingerprint if statistics and choice.statistics else None}
+            | {"statistics": read and read.fingerprint_for(choice.statistics)}
             | {"method_code": choice.outside_code or None},
             revision=revision,
         )

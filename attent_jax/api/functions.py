@@ -22,7 +22,7 @@ from attent_jax.core.offers import Offer, check_needs, offers_of
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
 from attent_jax.core.states import strongly_typed
 from attent_jax.engine.device_groups import DeviceGroup
-from attent_jax.methods.catalogue import Conditions, Subject
+from attent_jax.methods.catalogue import Conditions, Subject, is_narrow
 from attent_jax.methods.choice import MethodChoice, choose_method
 from attent_jax.methods.wrappers.pacing import gathering
 from attent_jax.models.build import build_model
@@ -116,9 +116,8 @@ def _choice(model: Model, settings: Mapping[str, Any]) -> MethodChoice:
         raise InputError("gather needs the size of your batches: give batch_size")
     size, seed = group_at(values, ComputeSettings).batch_size, group_at(values, Seeding).seed
     config = getattr(model, "config", None)
-    run = Conditions(
-        size, seed, subject=lambda: Subject(is_resnet=isinstance(config, ResNetConfig))
-    )
+    subject = Subject(is_resnet=isinstance(config, ResNetConfig), is_narrow=is_narrow(config))
+    run = Conditions(size, seed, subject=lambda: subject)
     choice = choose_method(group_at(values, MethodSettings), run)
     check_needs(choice.needs, model)
     return choice

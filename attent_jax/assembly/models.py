@@ -15,7 +15,7 @@ from attent_jax.data.dataset import Dataset
 from attent_jax.data.labels.class_files import read_class_names
 from attent_jax.data.labels.names import check_renaming, spoken
 from attent_jax.data.labels.numbering import own_classes
-from attent_jax.methods.catalogue import Subject
+from attent_jax.methods.catalogue import Subject, is_narrow
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads import with_head_understood
 from attent_jax.models.load import load_checkpoint
@@ -95,4 +95,6 @@ def subject_of(checkpoint: Checkpoint, dataset: Dataset | None = None) -> Subjec
     subset, config = dataset and dataset.class_subset, checkpoint.config
     is_imagenet_r = subset == imagenet.class_subsets()["imagenet_r"]
     is_resnet = isinstance(config, ResNetConfig)
-    return Subject(config.classes, is_resnet, is_imagenet_r, checkpoint.preprocess)
+    return Subject(
+        config.classes, is_resnet, is_imagenet_r, checkpoint.preprocess, is_narrow(config)
+    )

@@ -16,11 +16,20 @@ from attent_jax.methods.choice import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.measure import OF_THE_FEATURES, OF_THE_HEAD
-from attent_jax.stats.statistics import MANIFEST, SHIPPED, Identity, Statistics, load_statistics
+from attent_jax.stats.sample import SAMPLE
+from attent_jax.stats.statistics import (
+    MANIFEST,
+    SHIPPED,
+    SHIPPED_SAMPLE,
+    Identity,
+    Statistics,
+    load_statistics,
+)
 
 log = logging.getLogger(__name__)
 
 _IMAGES_A_FEATURE = 10  # with fewer, a covariance is mostly sampling noise
+_IMAGES_IF_CALIBRATED = 4  # thresholds that come from the sample allow for that noise
 
 
 def identity_of(checkpoint: Checkpoint) -> Identity:
@@ -35,7 +44,9 @@ def read_statistics(path: str | None) -> Statistics | None:
 
 @cache
 def _load_shipped() -> Statistics:
-    return load_statistics(SHIPPED)
+    statistics = load_statistics(SHIPPED)
+    sample = load_statistics(SHIPPED_SAMPLE).entries[SAMPLE]
+    return replace(statistics, entries=statistics.entries | {SAMPLE: sample})
 
 
 def shipped_statistics_fit(checkpoint: Checkpoint) -> bool:
@@ -120,7 +131,8 @@ def warn_of_weak_statistics(
             log.warning("the class means come from about %g image(s) a class, %s", typical, more)
     for name in sorted(needs & {"feature_covariance", SIGNATURE}):
         images, values = statistics.entries[name]
-        if images < _IMAGES_A_FEATURE * values.shape[1]:
+        each = _IMAGES_IF_CALIBRATED if SAMPLE in needs else _IMAGES_A_FEATURE
+        if images < each * values.shape[1]:
             what = "numbers for the drift score" if name == SIGNATURE else "features"
             size = values.shape[1]
             log.warning(f"the covariance of {size} {what} comes from {images} images, {more}")

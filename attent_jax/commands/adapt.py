@@ -9,6 +9,7 @@ from attent_jax.assembly.models import open_model, subject_of, with_classes_of
 from attent_jax.assembly.statistics import choose_statistics, read_statistics
 from attent_jax.commands import runs
 from attent_jax.commands.options import Adapt
+from attent_jax.core.choices import in_a_sentence
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.data.twins import CleanFolder
@@ -68,5 +69,7 @@ def adapt(settings: Adapt) -> None:
     if len(result["segments"]) > 1:
         for segment in result["segments"]:
             say(f"{segment['corruption'] or 'clean'}: {outcome(segment)}")
+    if "choices" in result:
+        say(in_a_sentence(result["choices"]))
     state = "is" if worked else "was already finished, and is"
     say(f"{choice.settings.method}: {outcome(result)}. The run {state} in {workspace.out}")

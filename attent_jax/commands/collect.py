@@ -43,10 +43,11 @@ from attent_jax.stats.early import EARLY
 from attent_jax.stats.fisher import FISHER, FISHER_IMAGES
 from attent_jax.stats.measure import STATISTIC_NEEDS, STATISTICS, Labels, add_batch, measuring_step
 from attent_jax.stats.merging import Entry
+from attent_jax.stats.sample import SAMPLE
 
 log = logging.getLogger(__name__)
 
-_ALL = (*STATISTICS, *EARLY, FISHER)
+_ALL = (*STATISTICS, *EARLY, SAMPLE, FISHER)
 STATS = Layout(stored.MANIFEST, stored.FORMAT_VERSION, others=(stored.ARRAYS,))
 
 
@@ -66,12 +67,17 @@ def collect(settings: Collect) -> None:
             f"{measured} {', '.join(statistics.entries)} on {statistics.images} images. The "
             f"statistics are in {workspace.out}"
         )
+        if SAMPLE in statistics.entries:
+            count = len(statistics.entries[SAMPLE].values)
+            say(f"The sample holds the model's features of {count} of the images, and no pixels")
 
 
 def _job_settings(settings: Collect) -> dict[str, object]:
     """Returns no paths, as statistics travel, and no batch size, as batches merge exactly."""
     reading = identity(STATISTICS_FIELDS, replace(settings.reading, labels=None, label_names=None))
     asked = None if settings.for_ is None else sorted(_needed_by(settings.for_))
+    if asked == sorted(_ALL):  # stored jobs spell `all` without the sample
+        asked.remove(SAMPLE)
     job = reading | {"precision": settings.compute.precision, "note": settings.note}
     # The Fisher information is of a batch's gradient, and so does depend on its size.
     batch_size = settings.compute.batch_size if FISHER in (asked or ()) else None
@@ -101,7 +107,7 @@ def collecting(
 
     def write(folder: Path, outcome: Outcome) -> None:
         how = (identity_of(checkpoint), settings.model.model, preprocessing, settings.note)
-        statistics = stored.Statistics(entries_in(outcome.progress.totals), *how)
+        statistics = stored.Statistics(whole_entries_in(outcome.progress.totals), *how)
         stored.save_statistics(statistics, folder, job)
 
     step = measuring_step(plan.model, names, layer_norms)
@@ -113,6 +119,14 @@ def collecting(
 def entries_in(totals: Totals) -> dict[str, Entry]:
     names = sorted(totals.keys() & _ALL)
     return {name: Entry(int(totals[f"{name} images"]), totals[name]) for name in names}
+
+
+def whole_entries_in(totals: Totals) -> dict[str, Entry]:
+    """Leaves out a sample that lacks the first images, because an earlier release read those."""
+    entries = entries_in(totals)
+    if SAMPLE in entries and entries[SAMPLE].images < max(x.images for x in entries.values()):
+        del entries[SAMPLE]
+    return entries
 
 
 def with_step(totals: Totals, step: Step, labels: Labels, model: str) -> Totals:

@@ -63,7 +63,7 @@ def drift(settings: Drift) -> None:
 def _verdict(scores: list[float], images: int) -> str:
     median, over = statistics.median(scores), sum(score > 1 for score in scores)
     verdict = "Shifted" if median > 1 else "Not shifted"
-    advice = "; try `attent adapt --recipe fast`" if median > 1 else ""
+    advice = "; try `attent adapt --recipe auto`" if median > 1 else ""
     return (
         f"{verdict}: the drift score of {images} images is {median:.2f}, and is over 1 in {over} "
         f"of {len(scores)} batches{advice}"

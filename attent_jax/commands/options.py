@@ -83,7 +83,7 @@ class Collect:
     out: str = required("a folder for the statistics: a new one, or one to go on in", "STATS")
     for_: str | None = setting(
         None,
-        "only what these need, as in attent,cfa or fast or drift; `all` adds EATA's",
+        "only what these need, as in attent,cfa or auto or drift; `all` adds EATA's",
         "METHODS",
     )
     note: str = setting("", "a remark to store with them", "TEXT")

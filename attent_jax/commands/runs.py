@@ -11,6 +11,7 @@ from attent_jax.assembly.planning import describe_execution, plan_run
 from attent_jax.assembly.statistics import needed_arrays, warn_of_weak_statistics
 from attent_jax.commands.options import Adapt
 from attent_jax.commands.scoring import Scorer, entropy_shifts, is_sure_by_chance, scores
+from attent_jax.core.choices import count_choices
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import RUN_FIELDS, identity
@@ -73,9 +74,10 @@ class Inputs(NamedTuple):
 
 
 def job_of(settings: Adapt, inputs: Inputs) -> Job:
+    choice = method_of(settings)
     others = {
-        "statistics": inputs.statistics and inputs.statistics.fingerprint,
-        "method_code": method_of(settings).outside_code or None,
+        "statistics": inputs.statistics and inputs.statistics.fingerprint_for(choice.statistics),
+        "method_code": choice.outside_code or None,
         "clean_photos": inputs.clean and inputs.clean.photos.fingerprint,
     }
     return Job(
@@ -176,6 +178,9 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
             **describe_execution(group, compute.precision, outcome),
             "execution": {"memory": memory} | slicing,
         }
+        if choice.settings.drift == "auto":
+            resets = [n for n, part in enumerate(scorer.parts) if part.reset]
+            result["choices"] = count_choices(outcome.rows("steps"), resets)
         write_json(folder / files.RESULT, result)
 
     frozen, skip = Frozen(checkpoint.weights, arrays), settings.reading.skip_unreadable

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from attent_jax.core.choices import CHOICES
 from attent_jax.core.logits import Head
 from attent_jax.data.batches import Segment, names_of
 from attent_jax.data.labels.matching import match_label_sets, match_labels
@@ -73,6 +74,8 @@ class Scorer:
         row = {name: None if np.isnan(x) else x.item() for name, x in metrics.items() if not x.ndim}
         if metrics.get("skipped"):  # other steps that learnt nothing give NaN for these
             row |= {"loss": None, "grad_norm": None}
+        if row.get("choice") is not None:
+            row["choice"] = CHOICES[int(metrics["choice"])]
         row |= {"step": number, "segment": first, "images": len(rows), "error": error}
         after = totals | {name: totals.get(name, 0) + added for name, added in sums.items()}
         return after, {"predictions": rows, "steps": [row]}

@@ -26,7 +26,7 @@ _REFUSALS = {
     "give a fine-tuned checkpoint, make one with `attent finetune --head-only`, or for CLIP and "
     "SigLIP name the classes with --classes",
     Offer.SOFTMAX: "{part} takes a softmax, and {model} is multi-label, with a sigmoid for each "
-    "class: give --method attent+tent, or --recipe fast",
+    "class: give --method attent+tent, or --recipe auto",
     Offer.STAGES: "{part} needs a ViT of two or more blocks that attent-jax has loaded, not a "
     "ResNet or a Flax model of your own: give such a model, or leave that out",
     Offer.ATTENTION: "{part} reads attention, and {model} is a ResNet or another model that "

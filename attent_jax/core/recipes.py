@@ -33,4 +33,15 @@ RECIPES = {
         ],
         images_a_class=0,  # it was tuned with one
     ),
+    "auto": Recipe(
+        {
+            "method": "familiar+zerosiam",
+            "optimizer": "adam",
+            "lr": 3e-3,
+            "momentum": 0.5,
+            "predictor_rate": 0.1,
+            "batch_size": 16,
+        },
+        [("on_collapse", "ignore"), ("learn_for", 256), ("drift", "auto"), ("gather", 16)],
+    ),
 }

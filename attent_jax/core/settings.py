@@ -218,15 +218,22 @@ class MethodSettings(Checked):
     on_collapse: OnCollapse | None = setting(
         None, "when the answers collapse onto a few classes (default: warn)"
     )
-    drift: Literal["off", "record", "steer"] = setting(
-        "off", "score each batch's shift; steer adapts only under a shift, and anew if it changes"
+    drift: Literal["off", "record", "steer", "auto"] = setting(
+        "off",
+        "score each batch's shift; steer adapts only under a shift; auto also recolours if that "
+        "helps, and remembers earlier shifts",
     )
     learn_for: int = setting(0, "stop learning after this many images; 0 for never", "N", 0, 2**24)
     gather: int = setting(
         0, "answer smaller batches at once, and learn from N at a time", "N", 0, _MOST_GATHERED
     )
     recipe: Literal[*RECIPES] = setting(  # type: ignore[valid-type]
-        "paper", "fast sets other defaults, to gain much from a few hundred images"
+        "paper",
+        "other defaults: auto suits any ViT and feed; fast is for shuffled, corrupted photos",
+    )
+
+    predictor_rate: float | None = setting(
+        None, "the predictor's learning rate, as a multiple of --lr", "TIMES", 0
     )
 
     def __post_init__(self) -> None:

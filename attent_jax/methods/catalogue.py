@@ -11,6 +11,7 @@ from attent_jax.core.revisions import FIRST_REVISION, REVISION
 from attent_jax.core.settings import Preprocess
 from attent_jax.losses.attent import attent, attention_entropy
 from attent_jax.losses.cfa import cfa
+from attent_jax.losses.familiar import familiar
 from attent_jax.losses.predictions import pseudo_label, shot_im, tent, tent_cmd
 from attent_jax.losses.running_attent import running_attent
 from attent_jax.losses.tfa import tfa
@@ -21,6 +22,8 @@ from attent_jax.methods.later.foa import foa
 from attent_jax.methods.later.neo import neo
 from attent_jax.methods.later.roid import roid
 from attent_jax.methods.later.sar import sar
+from attent_jax.methods.later.spa import spa
+from attent_jax.methods.later.zerosiam import zerosiam
 from attent_jax.methods.source import source
 from attent_jax.methods.t3a import t3a
 
@@ -36,6 +39,12 @@ class Subject(NamedTuple):
     is_resnet: bool = False
     is_imagenet_r: bool = False
     preprocess: Preprocess = "paper"
+    is_narrow: bool = False
+
+
+def is_narrow(config: object) -> bool:
+    """Returns whether a model is a ViT-S or smaller, for which some rates differ."""
+    return getattr(config, "width", 768) <= 384
 
 
 class Conditions(NamedTuple):
@@ -80,6 +89,17 @@ def _eata_settings(run: Conditions) -> dict[str, Any]:
     return _later("ln")(run) | {"eata_margin": classes and usual_margin(classes)}
 
 
+def _with_predictor(run: Conditions, lr: float, predictor_rate: float) -> dict[str, Any]:
+    """`lr` is that for batches of 64."""
+    lr *= run.batch_size / 64 * (2 if run.batch_size == 1 else 1)
+    settings = {"params": "ln", "lr": lr, "clip_norm": 0.0, "predictor_rate": predictor_rate}
+    return _ANY_DESCENT | settings | {"seed": run.seed}
+
+
+def _zerosiam_settings(run: Conditions) -> dict[str, Any]:
+    return _with_predictor(run, *((0.001, 10.0) if run.subject().is_narrow else (0.005, 1.0)))
+
+
 def _foa_settings(run: Conditions) -> dict[str, Any]:
     is_renditions = run.revision > FIRST_REVISION and run.subject().is_imagenet_r
     return {"seed": run.seed, "foa_weight": 0.2 if is_renditions else 0.4}
@@ -109,6 +129,9 @@ LOSSES = {
     "cfa": Listed(
         "match the features' moments, and each class's mean", "Kojima, Matsuo and Iwasawa 2022", cfa
     ),
+    "familiar": Listed(
+        "draw each image's features to those of the nearest clean images", "", lambda _: familiar()
+    ),
     "attention-entropy": Listed(
         "minimise attention entropy; an ablation that should do harm",
         _PAPER,
@@ -130,7 +153,7 @@ LEARNERS = {
         "Niu et al. 2022",
         partial(eata, anchored=False),
         _eata_settings,
-        needs=_HEAD,
+        needs=_HEAD + _SOFTMAX,
     ),
     "eata": Listed(
         "ETA, with the parameters that matter held back",
@@ -138,7 +161,7 @@ LEARNERS = {
         eata,
         _eata_settings,
         ["fisher"],
-        _HEAD,
+        _HEAD + _SOFTMAX,
         params=["ln"],  # the Fisher information is of these
     ),
     "sar": Listed(
@@ -146,18 +169,34 @@ LEARNERS = {
         "Niu et al. 2023",
         sar,
         lambda run: _later("early", 2)(run) | {"coasts": run.revision > FIRST_REVISION},
+        needs=_SOFTMAX,
     ),
     "deyo": Listed(
         "Tent on images whose prediction rests on shape",
         "Lee et al. 2024",
         deyo,
         _later("early", 2),
+        needs=_SOFTMAX,
     ),
     "roid": Listed(
         "weighted self-training, pulled back to the source",
         "Marsden, Döbler and Yang 2024",
         roid,
         lambda run: _later("ln")(run._replace(subject=Subject)) | {"lr": 0.00025, "nesterov": True},
+        needs=_HEAD + _SOFTMAX,
+    ),
+    "zerosiam": Listed(
+        "Tent through a predictor, which keeps it from collapsing",
+        "Chen et al. 2026",
+        zerosiam,
+        _zerosiam_settings,
+        needs=_HEAD,
+    ),
+    "spa": Listed(
+        "two weakened views learn the whole image's answer",
+        "Niu et al. 2025",
+        spa,
+        lambda run: _with_predictor(run, 0.01, 5.0),
         needs=_HEAD,
     ),
 }

@@ -10,6 +10,7 @@ from attent_jax.core.contracts import Build, Loss, Method, Model
 from attent_jax.core.errors import InputError, unknown_name
 from attent_jax.core.logits import Head, head_of
 from attent_jax.core.offers import Needs, Offer
+from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import MethodSettings, flag_of, group_at
 from attent_jax.methods import catalogue
 from attent_jax.methods.catalogue import LEARNERS, LOSSES, PREFIXES, STANDALONE, Conditions, Listed
@@ -19,13 +20,19 @@ from attent_jax.methods.wrappers.catalogue import PRIOR_CORRECTION, WRAPPERS, Wr
 from attent_jax.models.parameters import PARAMETER_SETS
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.measure import needs_of_statistics
+from attent_jax.stats.sample import SAMPLE
 
 log = logging.getLogger(__name__)
 
 # These are leaves of the state. Any other setting is taken to change the compiled step.
 _IN_THE_STATE = {"lr", "momentum", "clip_norm", "seed", "learn_for", "moments", "attent_weight"}
 _IN_THE_STATE |= {"neo_rate", "tfa_mean_weight", "tfa_covariance_weight"}
-_OWN_SETTINGS = ("eata_margin", "coasts")  # of a learner, and not of its `Descent`
+_AUTO = RECIPES["auto"].method["method"]
+_OWN_SETTINGS = (
+    "eata_margin",
+    "coasts",
+    "predictor_rate",
+)  # of a learner, and not of its `Descent`
 
 
 class MethodChoice(NamedTuple):
@@ -42,6 +49,8 @@ class MethodChoice(NamedTuple):
     @property
     def collect_for(self) -> str:
         """The `--for` of a `collect` that measures its statistics."""
+        if SAMPLE in self.statistics:
+            return f"{self.settings.method},auto".removeprefix(f"{_AUTO},")
         return self.settings.method + ",drift" * (SIGNATURE in self.statistics)
 
     @property
@@ -94,6 +103,11 @@ def _look_up(method: str) -> tuple[str, _Parts]:
 
 def choose_method(settings: MethodSettings, run: Conditions = Conditions()) -> MethodChoice:
     (name, parts), given = _look_up(settings.method), vars(settings)
+    if settings.drift == "auto" and (unfit := {*parts.prefixes, *parts.standalone} - {"source"}):
+        raise InputError(
+            f"--drift auto recolours by itself, and remembers only learnt parameters, so it cannot "
+            f"steer {min(unfit)}: give another --method, or --drift steer"
+        )
     step_images = images_a_step(settings, run.batch_size)
     # A setting whose default is None stays so, unless a part reads it.
     used = {key: None if getattr(MethodSettings, key) is None else x for key, x in given.items()}
@@ -146,7 +160,6 @@ def _innermost(
     statistics = frozenset(listed.statistics).union(*(loss.needs for loss in losses))
     attention = [Offer.ATTENTION for loss in losses if loss.reads_entropy]
     offers = [Offer.CLASSIFIER, *listed.needs, *attention]
-    offers += [Offer.SOFTMAX] * len(parts.learners)
     needs = needs_of_statistics(statistics, name) | dict.fromkeys(offers, name)
     if not descends:
         return lambda model: _checked(listed.build(model, **arguments)), statistics, needs

@@ -41,9 +41,13 @@ def signatures_of(
         assert own is not None
         inputs.append(tokens)
         entropies.append(own)
-    entropy = jnp.concatenate(entropies, axis=1)
-    both = jnp.stack([entropy.mean(axis=-1), entropy.std(axis=-1)], axis=-1)
-    return both.reshape(len(images), -1), inputs[-2]
+    return as_signatures(jnp.concatenate(entropies, axis=1)), inputs[-2]
+
+
+def as_signatures(
+    entropy: Float[Array, "batch layers heads tokens"],
+) -> Float[Array, "batch numbers"]:
+    return jnp.stack([entropy.mean(axis=-1), entropy.std(axis=-1)], -1).reshape(len(entropy), -1)
 
 
 def tokens_of(model: SlicedViT, weights: Weights, images: Images) -> Tokens:

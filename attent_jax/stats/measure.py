@@ -13,9 +13,10 @@ from attent_jax.core.offers import Offer
 from attent_jax.core.quantities import squash
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import HIGHEST_MOMENT
-from attent_jax.stats.early import EARLY, measure_early
+from attent_jax.stats.early import EARLY, as_signatures, early_blocks, measure_early
 from attent_jax.stats.fisher import FISHER, merge_fisher, with_fisher
 from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances, merge_moments
+from attent_jax.stats.sample import SAMPLE, Sample, kept_rows, measure_sample, merge_samples
 
 
 class Labels(NamedTuple):
@@ -74,11 +75,11 @@ STATISTICS = {
 STATISTIC_NEEDS = {
     "attention_entropy": Offer.ATTENTION,
     "class_tokens": Offer.PROMPTS,
-    **dict.fromkeys(EARLY, Offer.STAGES),
+    **dict.fromkeys([*EARLY, SAMPLE], Offer.STAGES),
     **dict.fromkeys(["prediction_entropy", "class_means", FISHER], Offer.CLASSIFIER),
 }
 OF_THE_HEAD = {name for name, need in STATISTIC_NEEDS.items() if need == Offer.CLASSIFIER}
-OF_THE_FEATURES = {"features", "squashed_features", "feature_covariance"}
+OF_THE_FEATURES = {"features", "squashed_features", "feature_covariance", SAMPLE}
 EACH_IMAGES_FEATURES = "each image's features"  # no statistic, but a step can return these too
 
 
@@ -96,7 +97,8 @@ def measuring_step(
 
     def step(frozen: Frozen, seen: Array, batch: Batch) -> tuple[Array, StepInfo]:
         def run(weights: Weights) -> Outputs:
-            entropy, tokens = "attention_entropy" in names, "class_tokens" in names
+            entropy = "attention_entropy" in names or SAMPLE in names
+            tokens = "class_tokens" in names
             weights = frozen.weights | weights
             return model(weights, batch.images, entropy=entropy, class_tokens=tokens)
 
@@ -109,6 +111,11 @@ def measuring_step(
             outputs = run({})
         for name in sorted(STATISTICS.keys() & names):
             metrics[name] = STATISTICS[name].on_devices(outputs, batch.rows, head_of(model))
+        if SAMPLE in names:
+            assert outputs.attention_entropy is not None
+            early = outputs.attention_entropy[:, : early_blocks(model.config)]  # type: ignore[attr-defined]
+            sample = Sample(as_signatures(early), outputs.features)
+            metrics[SAMPLE] = measure_sample(batch.images, sample, batch.rows)
         if EACH_IMAGES_FEATURES in names:
             metrics[EACH_IMAGES_FEATURES] = batch.rows.gather(outputs.features)
         metrics |= measure_early(model, names, frozen.weights, batch.images, batch.rows)
@@ -126,6 +133,8 @@ def add_batch(
     for name, values in metrics.items():
         if name == FISHER:
             merge, batch = merge_fisher, Entry(int(values[0]), values.astype(np.float64))
+        elif name == SAMPLE:
+            merge, batch = merge_samples, Entry(images, kept_rows(values))
         elif name in EARLY:
             merge, batch = merge_covariances, Entry(images, values.astype(np.float64))
         else:

@@ -1,6 +1,6 @@
 """Source statistics as they are stored, and which models they may be used with."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +13,13 @@ from attent_jax.core.errors import InputError, unreadable
 from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.storage import fingerprint, write_json
 from attent_jax.stats.merging import Entry
+from attent_jax.stats.sample import SAMPLE
 
 FORMAT_VERSION = 1
 MANIFEST = "statistics.json"
 ARRAYS = "arrays"
 SHIPPED = Path(__file__).parent / "shipped" / "vit-base-patch16-224"
+SHIPPED_SAMPLE = SHIPPED.with_name(f"{SHIPPED.name}-sample")
 
 _RGB = tuple[float, float, float]
 _IDENTITY = schema(weights_fingerprint=str, image_size=int, pixel_mean=_RGB, pixel_std=_RGB)
@@ -63,6 +65,16 @@ class Statistics:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.arrays())
+
+    def fingerprint_for(self, needs: Collection[str]) -> str:
+        """Leaves out a sample that is not needed: stored runs know the shipped ones without it."""
+        if SAMPLE in needs or SAMPLE not in self.entries:
+            return self.fingerprint
+        return self._fingerprint_without_sample
+
+    @cached_property
+    def _fingerprint_without_sample(self) -> str:
+        return fingerprint({name: x for name, x in self.arrays().items() if name != SAMPLE})
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: entry.values.astype(np.float32) for name, entry in self.entries.items()}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from attent_jax.core.contracts import Method
 from attent_jax.core.offers import Offer
+from attent_jax.methods.auto.steering import automatic
 from attent_jax.methods.later.roid import correcting_the_prior
 from attent_jax.methods.wrappers.collapse import watching
 from attent_jax.methods.wrappers.drift import FEWEST_SCENES, recording_drift
@@ -15,6 +16,7 @@ from attent_jax.methods.wrappers.recolour import recolouring_patches, recolourin
 from attent_jax.methods.wrappers.steering import steered
 from attent_jax.methods.wrappers.variety import is_varied, learning_if
 from attent_jax.stats.early import PATCHES, SIGNATURE, TOKENS
+from attent_jax.stats.sample import SAMPLE
 
 
 class Wrapper(NamedTuple):
@@ -46,9 +48,21 @@ WRAPPERS = [
     ),
     Wrapper("--recolour tokens", lambda s: s.recolour == "tokens", recolouring_tokens, **_TOKENS),
     Wrapper("recolour", lambda s: s.recolour, recolouring_patches, statistics=(PATCHES,)),
-    Wrapper("--learn-for", lambda s: s.learn_for, for_a_while, settings=("learn_for",)),
+    # `--drift auto` counts the images of each shift itself.
+    Wrapper(
+        "--learn-for", lambda s: s.learn_for and s.drift != "auto", for_a_while, ("learn_for",)
+    ),
     Wrapper("--drift", lambda s: s.drift == "record", recording_drift, **_DRIFT),
     Wrapper("--drift", lambda s: s.drift == "steer", steered, restarts=True, **_DRIFT),
+    Wrapper(
+        "--drift auto",
+        lambda s: s.drift == "auto",
+        automatic,
+        settings=("learn_for",),
+        statistics=(SIGNATURE, PATCHES, SAMPLE),
+        fewest_images=_DRIFT["fewest_images"],
+        restarts=True,
+    ),
     Wrapper(
         "--gather",
         lambda s: s.step_images > s.batch_size,

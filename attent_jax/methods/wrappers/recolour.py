@@ -23,9 +23,9 @@ from attent_jax.stats.early import PATCHES, TOKENS, MeanAndCovariance
 Matrix = Float[Array, "width width"]
 Vectors = Float[Array, "batch each width"]
 
-_WINDOW = 256  # images; older ones fade from the moments
+WINDOW = 256  # images; older ones fade from the moments
 _FLOOR = 1e-3  # of the mean variance, added in every direction
-_PATCH_SHRINKAGE, _TOKEN_SHRINKAGE = 0.05, 0.15
+PATCH_SHRINKAGE, _TOKEN_SHRINKAGE = 0.05, 0.15
 
 
 class Recoloured(NamedTuple):
@@ -58,7 +58,7 @@ def transport(
         return linear - identity, source[0] - stream[0] @ linear
 
 
-def _blend(old: MeanAndCovariance, new: MeanAndCovariance, weight: Array) -> MeanAndCovariance:
+def blend(old: MeanAndCovariance, new: MeanAndCovariance, weight: Array) -> MeanAndCovariance:
     gap = new[0] - old[0]
     return (old + weight * (new - old)).at[1:].add(weight * (1 - weight) * jnp.outer(gap, gap))
 
@@ -66,8 +66,8 @@ def _blend(old: MeanAndCovariance, new: MeanAndCovariance, weight: Array) -> Mea
 def _refit(
     old: Recoloured, source: MeanAndCovariance, shrinkage: float, vectors: Vectors, rows: Rows
 ) -> Recoloured:
-    images = jnp.minimum(old.images + rows.count(), jnp.maximum(_WINDOW, rows.count()))
-    moments = _blend(old.moments, early.pooled_moments(vectors, rows), rows.count() / images)
+    images = jnp.minimum(old.images + rows.count(), jnp.maximum(WINDOW, rows.count()))
+    moments = blend(old.moments, early.pooled_moments(vectors, rows), rows.count() / images)
     fitted = AffineMap(*transport(moments, source, shrinkage), old.map.place)
     return choose(jnp.isfinite(fitted.kernel).all(), Recoloured(moments, images, fitted), old)
 
@@ -101,7 +101,7 @@ def recolouring_patches(build: Build, model: SlicedViT) -> Method:
 
     def step(frozen: Frozen, state: Wrapped, batch: Batch) -> tuple[Wrapped, StepInfo]:
         patches = model.patches(frozen.weights, batch.images)
-        own = _refit(state.own, frozen.statistics[PATCHES], _PATCH_SHRINKAGE, patches, batch.rows)
+        own = _refit(state.own, frozen.statistics[PATCHES], PATCH_SHRINKAGE, patches, batch.rows)
         inner, info = _behind(build, model, own).step(frozen, state.inner, batch)
         return state.replace(own=own, inner=inner), info
 

@@ -1,0 +1,1 @@
+"""`--drift auto`: when to adapt, whether to recolour, and what to remember."""

@@ -1,0 +1,56 @@
+"""Whether recolouring helps, told without labels.
+
+The map undoes fog and blur, and ruins a sketch. It brings the attention nearer to the source's in
+both cases. What tells them apart is whether it brings each image's features nearer to those of some
+clean image.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from attent_jax.core.contracts import Scalar
+from attent_jax.core.rows import Rows
+from attent_jax.losses.familiar import cosines
+
+Features = Float[Array, "images width"]
+
+_FEWEST_SCENES, _MOST_SCENES = 7.5, 63.5  # of a trial; not whole, so rounding cannot matter
+_DECISIVE = 3  # standard errors
+
+
+def familiarity(features: Features, clean: Features) -> Float[Array, "images"]:
+    return cosines(features, clean).max(axis=1)
+
+
+class Evidence(NamedTuple):
+    """The changes in familiarity that the map has made so far."""
+
+    scenes: Scalar
+    total: Scalar
+    squares: Scalar
+
+    @classmethod
+    def none(cls) -> "Evidence":
+        return cls(*jnp.zeros(3))
+
+    def added(
+        self, changes: Float[Array, "batch"], shares: Float[Array, "batch"], rows: Rows
+    ) -> "Evidence":
+        terms = jnp.stack([shares, shares * changes, shares * changes**2], axis=1)
+        return Evidence(*(jnp.stack(self) + rows.sum(terms)))
+
+    @property
+    def mean(self) -> Scalar:
+        return self.total / jnp.maximum(self.scenes, 1)
+
+    @property
+    def favours_the_map(self) -> Bool[Array, ""]:
+        return self.total > 0
+
+    @property
+    def is_enough(self) -> Bool[Array, ""]:
+        variance = self.squares / jnp.maximum(self.scenes, 1) - self.mean**2
+        is_decisive = self.mean**2 * (self.scenes - 1) > _DECISIVE**2 * variance
+        return (self.scenes > _MOST_SCENES) | (is_decisive & (self.scenes > _FEWEST_SCENES))

@@ -1,0 +1,26 @@
+"""ZeroSiam (Chen et al. 2026): minimise entropy through a predictor, held near the plain answer."""
+
+import jax
+import jax.numpy as jnp
+
+from attent_jax.core.contracts import Batch, Frozen, Method, Outputs, Scalar, StepInfo, Weights
+from attent_jax.core.logits import head_of
+from attent_jax.methods.descent import Descent, DescentState
+from attent_jax.methods.later.predictor import Predictor
+
+
+def zerosiam(descent: Descent, predictor_rate: float) -> Method:
+    predictor, head = Predictor.added_to(descent, predictor_rate), head_of(descent.model)
+
+    def step(frozen: Frozen, state: DescentState, batch: Batch) -> tuple[DescentState, StepInfo]:
+        def own_loss(params: Weights, outputs: Outputs) -> tuple[Scalar, None]:
+            predicted = predictor.logits(frozen.weights | params, outputs.features)
+            log_p = jax.nn.log_softmax(head.choices(jax.lax.stop_gradient(outputs.logits)))
+            log_q = jax.nn.log_softmax(head.choices(predicted))
+            both_ways = (jnp.exp(log_p) - jnp.exp(log_q)) * (log_p - log_q)  # the two KLs
+            each = head.entropy(predicted) + both_ways.reshape(len(predicted), -1).sum(axis=1)
+            return batch.rows.mean(each), None
+
+        return descent.step_down(state, descent.differentiate(frozen, state, batch, own_loss))
+
+    return predictor.method(step)

@@ -1,0 +1,92 @@
+"""The runs of the auto recipe's benchmark, and where each is saved."""
+
+import re
+import zlib
+from itertools import product
+from pathlib import Path
+
+from auto_streams import CLEAN_FRAMES, SCENES
+
+from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
+
+RESULTS = Path(__file__).with_name("auto_results")
+AUTO = {"recipe": "auto"}
+METHODS = {
+    "source": {"method": "source"},
+    "auto": AUTO,
+    "fast": {"recipe": "fast"},
+    "zerosiam": {"method": "zerosiam"},
+    "spa": {"method": "spa"},
+    "one at a time": AUTO | {"batch_size": 1},
+    "no gradient": AUTO | {"method": "source"},
+    "no familiar": AUTO | {"method": "zerosiam"},
+    "no zerosiam": AUTO | {"method": "familiar"},
+    "with attent": AUTO | {"method": "attent+familiar+zerosiam"},
+    **dict.fromkeys(["always the map", "no map", "no memory", "no own past", "no gate"], AUTO),
+}
+
+# One of each family: noise, blur, weather, digital.
+FOUR = [f"{name}:5" for name in ("gaussian_noise", "defocus_blur", "fog", "pixelate")]
+SEVERE, MILD = ([f"{name}:{severity}" for name in STANDARD_NAMES] for severity in (5, 1))
+
+
+def shuffled(corruptions, images):
+    return [f"shuffled {name} {images}" for name in corruptions]
+
+
+SORTED = [f"sorted {name} 300" for name in FOUR]
+SKEWED = [f"skewed-{number} {name} 256" for number, name in enumerate(FOUR)]
+CAMERAS = [
+    f"camera-{scene} clean {CLEAN_FRAMES} + camera-{scene} {name} 32"
+    for scene, name in product(range(SCENES), FOUR)
+]
+VISITORS = [f"camera-{n} clean {CLEAN_FRAMES} + visitor-{n} clean 16" for n in range(SCENES)]
+CLEAN = ["shuffled clean 512", "sorted clean 300", "repeated clean 256"]
+MIXED, SKETCH, NIGHT = "shuffled mixed 512", "sketch clean 336", "night clean 163"
+# The same 128 photos end the first visit and begin the second.
+RETURNS = [
+    f"shuffled {first} 384 + shuffled {other} 64 + shuffled-256 {first} 128"
+    for first, other in zip(FOUR, [*FOUR[1:], FOUR[0]], strict=True)
+]
+CYCLE, CYCLES = " + ".join(shuffled([*FOUR, "clean"], 500)), 8
+LONG = " + ".join([CYCLE] * CYCLES)
+COMPARED = [
+    ("vit-s", shuffled(FOUR, 256)[0]),
+    ("vit-s", SORTED[1]),
+    ("dinov2-pacs", SKETCH),
+]
+
+
+def runs(model, streams, methods=("source", "auto")):
+    return list(product([model], streams, methods))
+
+
+def beside(*methods):
+    return [(model, stream, method) for method in methods for model, stream in COMPARED]
+
+
+PARTS = {
+    "real": runs("dinov2-pacs", [SKETCH, "photos clean 336"]) + runs("dinov2-trailcam", [NIGHT]),
+    "feeds": runs("vit-s", [*CLEAN, *SORTED, *shuffled(FOUR, 256), *SKEWED, MIXED]),
+    "main": runs("vit-b", [*shuffled(SEVERE, 512), *CLEAN]),
+    "cameras": runs("vit-s", CAMERAS + VISITORS),
+    "returns": runs("vit-s", RETURNS),
+    "augreg2": runs("augreg2", shuffled(FOUR, 512)),
+    "siglip": runs("siglip", shuffled(FOUR, 256)),
+    "mild": runs("vit-s", shuffled(MILD, 128)),
+    "long": [("vit-s", LONG, "auto"), ("vit-s", CYCLE, "source")],
+    "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
+    "others": beside("fast", "zerosiam", "spa"),
+    "ablation": beside("no gradient", "no map", "no familiar", "no zerosiam", "with attent")
+    + runs("dinov2-pacs", [SKETCH], ["always the map"])
+    + runs("vit-s", CLEAN[:2], ["no gate"])
+    + runs("vit-s", RETURNS[:2], ["no memory"])
+    + runs("vit-s", CAMERAS[:32], ["no own past"]),
+    "others clean": runs("augreg2", CLEAN) + runs("siglip", CLEAN),
+    "mild vit-b": runs("vit-b", shuffled(MILD, 128)),
+}
+
+
+def file_of(model, stream, method):
+    name = stream if len(stream) < 100 else f"{stream[:40]} {zlib.crc32(stream.encode()):08x}"
+    return RESULTS / (re.sub(r"[^\w-]+", "_", f"{model} {name} {method}") + ".npz")

@@ -1,0 +1,110 @@
+"""The streams of the auto recipe's benchmark, each named by parts such as "sorted fog:5 300"."""
+
+import io
+from dataclasses import replace
+from functools import cache, lru_cache
+from itertools import count as count_up
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from attent_jax.assembly.images import open_images, read_frost
+from attent_jax.core.settings import DataSettings
+from attent_jax.data.batches import load_batches
+from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, corrupted_file, parse_corruption
+from attent_jax.data.labels.matching import match_labels
+
+SCENES, CLEAN_FRAMES = 16, 16
+_REPORTED_PHOTOS = 512  # after shuffling; the others are for tuning
+_REPORTED_CLASSES = range(4, 10)
+_FOLDERS = {"sketch": "pacs/sketch", "night": "trailcam/night", "photos": "pacs/photo-test"}
+
+
+class Stream(NamedTuple):
+    images: np.ndarray
+    labels: np.ndarray
+
+
+class Streams:
+    def __init__(self, data: Path, checkpoint):
+        self.data, self.checkpoint = data, checkpoint
+        self.clean, self.part = cache(self._clean), lru_cache(5)(self._part)
+        self.order = []  # of the shuffled photos, once they are read
+        self.frost = read_frost(str(data / "frost"))
+
+    def _clean(self, folder, preprocess=None):
+        opened = open_images(str(self.data / folder), DataSettings(preprocess=preprocess))
+        [segment], model = opened.segments_for(self.checkpoint), self.checkpoint
+        first = _REPORTED_PHOTOS if folder == "imagenet-val" else None
+        self.order = segment.order.tolist() if first else self.order
+        batches = list(load_batches([replace(segment, order=segment.order[:first])], 64))
+        names = None if model.config.classes == 1000 else model.class_names
+        to_class = match_labels(segment.dataset, names, model.config.classes)
+        labels = np.array([to_class(label) for batch in batches for label in batch.labels])
+        return Stream(np.concatenate([batch.images for batch in batches]), labels)
+
+    def _uncorrupted(self, kind, count, rng):
+        kind, _, number = kind.partition("-")
+        if kind in _FOLDERS:
+            return self.clean(_FOLDERS[kind])
+        images, labels = self.clean("imagenet-val")
+        if kind == "shuffled":  # from this photo on
+            return images[int(number or 0) :], labels[int(number or 0) :]
+        if kind == "repeated":
+            return images[:8].repeat(32, axis=0), labels[:8].repeat(32)
+        if kind == "camera":  # one scene, shaken a little
+            frames = [_moved(images[int(number)], rng, 4, False) for _ in range(count)]
+            return np.stack(frames), labels[[int(number)] * count]
+        if kind == "visitor":  # another photo comes into that scene
+            frames, _ = self._uncorrupted(f"camera-{number}", count, rng)
+            other = _REPORTED_PHOTOS - 1 - int(number)
+            frames[:, 48:208, 32:192] = Image.fromarray(images[other]).resize((160, 160))
+            return frames, labels[[other] * count]
+        own, classes = self.clean("imagenette", "none")
+        places = [np.flatnonzero(classes == x) for x in np.unique(classes)[_REPORTED_CLASSES]]
+        if kind == "sorted":
+            return own[np.concatenate(places)], classes[np.concatenate(places)]
+        # Nine in ten of one class. It has only 50 photos, so they come again, cropped anew.
+        common, is_rare = np.resize(places[int(number)], count), rng.random(count) < 0.1
+        moved = np.stack([_moved(own[place], rng, 48, True) for place in common])
+        images = np.where(is_rare[:, None, None, None], images[:count], moved)
+        return images, np.where(is_rare, labels[:count], classes[common])
+
+    def _part(self, text):
+        kind, corruption, count = text.split()
+        rng = np.random.default_rng(0)
+        images, labels = (x[: int(count)] for x in self._uncorrupted(kind, int(count), rng))
+        if corruption == "clean":
+            return Stream(images, labels)
+        # A shuffled photo is corrupted as `attent adapt --corrupt` would do it.
+        seeds = self.order[int(kind.partition("-")[2] or 0) :] if "shuffled" in kind else count_up()
+        names = [corruption] * len(images)
+        if corruption == "mixed":
+            names = [f"{name}:5" for name in rng.choice(STANDARD_NAMES, len(images))]
+        files = (
+            corrupted_file(image, parse_corruption(name), 0, index, self.frost)[0]
+            for image, name, index in zip(images, names, seeds, strict=False)
+        )
+        return Stream(np.stack([np.asarray(Image.open(io.BytesIO(x))) for x in files]), labels)
+
+    def batches(self, text, size):
+        """Yields batches, which may span a change. The last may be short."""
+        waiting = None
+        for part in map(self.part, text.split(" + ")):
+            if waiting is not None:
+                part = Stream(*map(np.concatenate, zip(waiting, part, strict=True)))
+            whole = len(part.labels) - len(part.labels) % size
+            for first in range(0, whole, size):
+                yield Stream(*(x[first : first + size] for x in part))
+            waiting = Stream(*(x[whole:] for x in part))
+        if len(waiting.labels):
+            yield waiting
+
+
+def _moved(image, rng, margin, flips):
+    side, (left, top) = len(image), rng.integers(0, margin + 1, 2)
+    box = (left, top, left + side - margin, top + side - margin)
+    moved = np.asarray(Image.fromarray(image).resize((side, side), Image.BICUBIC, box))
+    return moved[:, ::-1] if flips and rng.random() < 0.5 else moved

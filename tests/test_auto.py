@@ -1,0 +1,202 @@
+"""The auto recipe, on a tiny model whose classes are known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
+
+from attent_jax import Adapter, Batch, InputError, Outputs, Rows, load, make_method, measure
+from attent_jax.losses.familiar import familiar
+from attent_jax.methods.auto import gauge
+from attent_jax.methods.auto.evidence import Evidence, familiarity
+from attent_jax.stats import sample
+from attent_jax.stats.statistics import SHIPPED, load_statistics
+from tests.soak import assert_same_run
+from tests.world import dimmed, glared, plain_outputs, scenes
+
+AUTO = ("--recipe", "auto")
+
+
+def steps(run, column, kind=str):
+    return run.column(column, kind, "steps")
+
+
+def shaken(image, count, seed=0):
+    noise = np.random.default_rng(seed).integers(-2, 3, (count, *image.shape))
+    return np.clip(image + noise, 0, 255).astype(np.uint8)
+
+
+def test_it_rests_adapts_and_returns_to_what_it_learnt(attent, world):
+    clean, others = scenes(64), scenes(64, seed=2)
+    parts = [others[:32], dimmed(clean), glared(others), others[32:], dimmed(clean[32:])]
+    run = world.adapt(attent, np.concatenate(parts), *AUTO, "--learn-for", 32)
+    assert steps(run, "shift", int) == [0] * 2 + [1] * 4 + [2] * 4 + [0] * 2 + [1] * 2
+    rest, learn, keep = (
+        ["source"] * 2,
+        ["recolour and learn"] * 2,
+        ["recolour and keep learnt"] * 2,
+    )
+    assert steps(run, "choice") == rest + learn + keep + learn + keep + rest + keep
+    assert (
+        "It met 2 shift(s) in 14 step(s): it recoloured at 10, learnt at 4, and answered as the "
+        "source model at 4." in attent.stdout
+    )
+    answers, truth = np.array(run.column("prediction", int)), world.classes(clean)
+    np.testing.assert_array_equal(answers[[*range(32), *range(160, 192)]], world.classes(others))
+    gain = np.mean(answers[32:96] == truth) - np.mean(world.classes(dimmed(clean)) == truth)
+    assert gain > 0.3
+    assert np.mean(answers[-32:] == answers[64:96]) > 0.9
+
+    attent("export", run.folder, "--out", exported := attent.new_path().with_suffix(".npz"))
+    again = plain_outputs(exported, parts[-1]).logits.argmax(-1)
+    np.testing.assert_array_equal(again, answers[-32:])
+
+
+def test_clean_feeds_keep_the_sources_answers(attent, world):
+    feeds = [scenes(64, seed=3), world.one_class(32), shaken(scenes(1)[0], 32)]
+    run = world.adapt(attent, images := np.concatenate(feeds), *AUTO)
+    assert run.column("prediction", int) == world.classes(images).tolist()
+    assert "It found no shift in 8 step(s)" in attent.stdout
+
+
+def test_a_fixed_camera_is_recoloured_to_its_own_past(attent, world):
+    frames = np.concatenate([shaken(scene, 48) for scene in scenes(6, seed=4)])
+    is_dim = np.tile(np.arange(48) // 16 == 1, 6)
+    seen = np.where(is_dim[:, None, None, None], dimmed(frames), frames)
+    run = world.adapt(attent, seen, *AUTO)
+    assert steps(run, "choice") == ["source", "recolour to own past", "source"] * 6
+    truth = world.classes(frames)
+    assert np.mean((world.classes(seen) == truth)[is_dim]) < 0.5
+    assert np.mean((np.array(run.column("prediction", int)) == truth)[is_dim]) > 0.8
+
+
+def test_a_map_that_takes_the_features_further_away_is_not_used(world):
+    """Every image is in the sample, so no map can make it more familiar."""
+    model, frozen = load(world.model, stats=world.stats)
+    images = dimmed(scenes(16))
+    rows = np.array(frozen.statistics["sample"])
+    rows[:16, -16:] = plain_outputs(world.model, images).features
+    frozen = frozen._replace(statistics=frozen.statistics | {"sample": rows})
+    method = make_method(model, "source", drift="auto")
+    state, info = jax.jit(method.step)(frozen, method.init(frozen), Batch.of(images))
+    assert info.metrics["adapting"] and info.metrics["evidence"] < 0
+    for logits in (info.logits, method.predict(frozen, state, images)):
+        np.testing.assert_allclose(logits, plain_outputs(world.model, images).logits, atol=1e-3)
+
+
+def test_familiarity_is_the_cosine_to_the_nearest_clean_image():
+    features, clean = np.split(np.random.default_rng(0).normal(3, 1, (25, 6)), [5])
+    cosines = 1 - cdist(features - clean.mean(0), clean - clean.mean(0), "cosine")
+    np.testing.assert_allclose(familiarity(features, clean), cosines.max(1), atol=1e-5)
+    source, rows = {"sample": np.hstack([np.ones((20, 3)), clean])}, Rows(np.arange(5) < 4)
+    loss = familiar().evaluate(Outputs(None, features), source, rows)
+    assert loss == pytest.approx(-0.05 * logsumexp(20 * cosines[:4], axis=1).mean(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("mean", "count", "share", "is_enough"),
+    [
+        (1, 16, 1, True),
+        (-1, 16, 1, True),
+        (0.7, 16, 1, False),
+        (9, 16, 1 / 16, False),
+        (0, 64, 1, True),
+    ],
+)
+def test_a_trial_ends_at_three_standard_errors_or_64_scenes(mean, count, share, is_enough):
+    changes, rows = mean + np.resize([1.0, -1.0], count), Rows(jnp.ones(count, bool))
+    evidence = Evidence.none().added(changes, np.full(count, share), rows)
+    assert (evidence.is_enough, evidence.favours_the_map) == (is_enough, mean > 0)
+
+
+@pytest.mark.parametrize("subject_share", [0, 0.5])
+def test_the_limits_find_how_much_of_a_signature_is_the_subjects(subject_share):
+    rng, subjects = np.random.default_rng(0), np.arange(800) // 8
+    shared, own = rng.standard_normal((100, 40))[subjects], rng.standard_normal((800, 40))
+    signatures = 7 * (subject_share**0.5 * shared + (1 - subject_share) ** 0.5 * own)
+    features = rng.standard_normal((100, 30))[subjects] + rng.normal(0, 0.01, (800, 30))
+    statistics = {
+        "attention_signature": np.vstack([signatures.mean(0), np.cov(signatures.T)]),
+        "sample": np.hstack([np.zeros((800, 1)), signatures, features]),
+    }
+    limits = gauge.calibrate(jax.tree.map(jnp.float32, statistics))
+    assert subject_share**0.5 - 0.05 < limits.aside < subject_share**0.5 + 0.3
+    assert 1 < limits.far_subject < limits.far_image < 1.5
+
+
+def test_the_sample_is_the_same_in_any_order_and_holds_an_image_once(world, monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_IMAGES", 20)
+    images, (model, frozen) = scenes(32), load(world.model)
+    one, other = (
+        measure(model, frozen, batches, recipe="auto").statistics["sample"]
+        for batches in (np.split(images, 2), [images[16:], images[16:], images[15::-1]])
+    )
+    np.testing.assert_allclose(one, other, atol=1e-4)
+    nearest = cdist(one[:, -16:], plain_outputs(world.model, images).features)
+    assert len(set(nearest.argmin(1))) == 20 and nearest.min(1).max() < 1e-3
+
+    few = measure(model, frozen, [images[:16]], recipe="auto")
+    with pytest.raises(InputError, match=r"16 different images.* 32 or more"):
+        make_method(model, recipe="auto").init(few)
+
+
+def test_the_shipped_sample_changes_no_stored_runs_fingerprint():
+    from attent_jax.assembly.statistics import _load_shipped
+
+    released = load_statistics(SHIPPED).fingerprint
+    assert released.startswith("39a534bb44ec")
+    assert _load_shipped().fingerprint_for({"patches"}) == released
+    assert _load_shipped().fingerprint_for({"sample"}) != released
+
+
+@pytest.mark.parametrize("batch_size", [16, 1])
+def test_it_is_the_same_after_a_resume_on_three_devices_and_in_an_adapter(
+    attent, world, tmp_path, stop_after, on_devices, batch_size
+):
+    images = np.concatenate([dimmed(scenes(32)), glared(scenes(32, seed=2)), dimmed(scenes(12))])
+    np.savez(data := tmp_path / "stream.npz", images=images)
+    flags = (*AUTO, "--batch-size", batch_size, "--no-shuffle", "--model", world.model)
+
+    def command(out):
+        return ("adapt", "--data", data, "--out", tmp_path / out, *flags, "--stats", world.stats)
+
+    attent(*command("unbroken"))
+    stop_after(40 // batch_size)
+    assert "steps are saved" in attent.refuses(*command("stopped"))
+    attent(*command("stopped"))
+    unbroken = attent.run_in(tmp_path / "unbroken")
+    assert_same_run(tmp_path / "stopped", unbroken.folder)
+    if batch_size == 1:
+        answers = Adapter(world.model, stats=world.stats, recipe="auto").predict_each(images)
+        confidences = [answer.confidence for answer in answers]
+    else:
+        on_devices(3)
+        attent(*command("three"))
+        three = attent.run_in(tmp_path / "three")
+        assert steps(three, "choice") == steps(unbroken, "choice")
+        assert three.column("prediction") == unbroken.column("prediction")
+        confidences = three.column("confidence", float)
+    np.testing.assert_allclose(confidences, unbroken.column("confidence", float), atol=5e-3)
+
+
+def test_a_config_takes_it(attent, world, tmp_path):
+    images = scenes(16)
+    np.savez(tmp_path / "data.npz", images=dimmed(images), labels=world.classes(images))
+    (tmp_path / "own.toml").write_text('[[grid]]\nmethod = "source"\n[[grid]]\nrecipe = "auto"\n')
+    model = ("--model", world.model, "--stats", world.stats, "--out", tmp_path / "grid")
+    attent("evaluate", tmp_path / "own.toml", "--data", tmp_path / "data.npz", *model)
+    [cell] = tmp_path.glob("grid/cells/*/*/*zerosiam*/*/*")
+    assert attent.run_in(cell).result["choices"]["steps"] == {"recolour and learn": 1}
+
+
+def test_what_it_cannot_work_with_is_refused(attent, pets):
+    assert "cannot steer neo" in attent.refuses_to_adapt(pets, *AUTO, method="neo")
+    stats = attent.collect(pets, "--for", "attent")
+    line = attent.refuses_to_adapt(pets, *AUTO, "--stats", stats, method="familiar+zerosiam")
+    assert "`attent collect --for auto`" in line
+    stats = attent.collect(pets, "--for", "auto")
+    assert "features of 7 of the images, and no pixels" in attent.stdout
+    line = attent.refuses_to_adapt(pets, *AUTO, "--stats", stats, method="familiar+zerosiam")
+    assert "7 different images" in line
