@@ -19,9 +19,7 @@ METHODS = {
     "spa": {"method": "spa"},
     "one at a time": AUTO | {"batch_size": 1},
     "no gradient": AUTO | {"method": "source"},
-    "no familiar": AUTO | {"method": "zerosiam"},
-    "no zerosiam": AUTO | {"method": "familiar"},
-    "with attent": AUTO | {"method": "attent+familiar+zerosiam"},
+    "with attent": AUTO | {"method": "attent+zerosiam"},
     **dict.fromkeys(["always the map", "no map", "no memory", "no own past", "no gate"], AUTO),
 }
 
@@ -68,7 +66,9 @@ def beside(*methods):
 PARTS = {
     "real": runs("dinov2-pacs", [SKETCH, "photos clean 336"]) + runs("dinov2-trailcam", [NIGHT]),
     "feeds": runs("vit-s", [*CLEAN, *SORTED, *shuffled(FOUR, 256), *SKEWED, MIXED]),
-    "main": runs("vit-b", [*shuffled(SEVERE, 512), *CLEAN]),
+    "clean": runs("vit-b", CLEAN),
+    "main": runs("vit-b", shuffled(SEVERE, 512), ["auto"]),
+    "main source": runs("vit-b", shuffled(SEVERE, 512), ["source"]),
     "cameras": runs("vit-s", CAMERAS + VISITORS),
     "returns": runs("vit-s", RETURNS),
     "augreg2": runs("augreg2", shuffled(FOUR, 512)),
@@ -77,7 +77,7 @@ PARTS = {
     "long": [("vit-s", LONG, "auto"), ("vit-s", CYCLE, "source")],
     "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
     "others": beside("fast", "zerosiam", "spa"),
-    "ablation": beside("no gradient", "no map", "no familiar", "no zerosiam", "with attent")
+    "ablation": beside("no gradient", "no map", "with attent")
     + runs("dinov2-pacs", [SKETCH], ["always the map"])
     + runs("vit-s", CLEAN[:2], ["no gate"])
     + runs("vit-s", RETURNS[:2], ["no memory"])

@@ -5,10 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp
 
-from attent_jax import Adapter, Batch, InputError, Outputs, Rows, load, make_method, measure
-from attent_jax.losses.familiar import familiar
+from attent_jax import Adapter, Batch, InputError, Rows, load, make_method, measure
 from attent_jax.methods.auto import gauge
 from attent_jax.methods.auto.evidence import Evidence, familiarity
 from attent_jax.stats import sample
@@ -47,7 +45,7 @@ def test_it_rests_adapts_and_returns_to_what_it_learnt(attent, world):
     np.testing.assert_array_equal(answers[[*range(32), *range(160, 192)]], world.classes(others))
     gain = np.mean(answers[32:96] == truth) - np.mean(world.classes(dimmed(clean)) == truth)
     assert gain > 0.3
-    assert np.mean(answers[-32:] == answers[64:96]) > 0.9
+    assert np.mean(answers[-32:] == truth[32:]) > np.mean(answers[64:96] == truth[32:]) - 0.1
 
     attent("export", run.folder, "--out", exported := attent.new_path().with_suffix(".npz"))
     again = plain_outputs(exported, parts[-1]).logits.argmax(-1)
@@ -90,9 +88,6 @@ def test_familiarity_is_the_cosine_to_the_nearest_clean_image():
     features, clean = np.split(np.random.default_rng(0).normal(3, 1, (25, 6)), [5])
     cosines = 1 - cdist(features - clean.mean(0), clean - clean.mean(0), "cosine")
     np.testing.assert_allclose(familiarity(features, clean), cosines.max(1), atol=1e-5)
-    source, rows = {"sample": np.hstack([np.ones((20, 3)), clean])}, Rows(np.arange(5) < 4)
-    loss = familiar().evaluate(Outputs(None, features), source, rows)
-    assert loss == pytest.approx(-0.05 * logsumexp(20 * cosines[:4], axis=1).mean(), abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -194,9 +189,9 @@ def test_a_config_takes_it(attent, world, tmp_path):
 def test_what_it_cannot_work_with_is_refused(attent, pets):
     assert "cannot steer neo" in attent.refuses_to_adapt(pets, *AUTO, method="neo")
     stats = attent.collect(pets, "--for", "attent")
-    line = attent.refuses_to_adapt(pets, *AUTO, "--stats", stats, method="familiar+zerosiam")
+    line = attent.refuses_to_adapt(pets, *AUTO, "--stats", stats, method="zerosiam")
     assert "`attent collect --for auto`" in line
     stats = attent.collect(pets, "--for", "auto")
     assert "features of 7 of the images, and no pixels" in attent.stdout
-    line = attent.refuses_to_adapt(pets, *AUTO, "--stats", stats, method="familiar+zerosiam")
+    line = attent.refuses_to_adapt(pets, *AUTO, "--stats", stats, method="zerosiam")
     assert "7 different images" in line

@@ -35,7 +35,7 @@ RECIPES = {
     ),
     "auto": Recipe(
         {
-            "method": "familiar+zerosiam",
+            "method": "zerosiam",
             "optimizer": "adam",
             "lr": 3e-3,
             "momentum": 0.5,

@@ -11,7 +11,6 @@ from attent_jax.core.revisions import FIRST_REVISION, REVISION
 from attent_jax.core.settings import Preprocess
 from attent_jax.losses.attent import attent, attention_entropy
 from attent_jax.losses.cfa import cfa
-from attent_jax.losses.familiar import familiar
 from attent_jax.losses.predictions import pseudo_label, shot_im, tent, tent_cmd
 from attent_jax.losses.running_attent import running_attent
 from attent_jax.losses.tfa import tfa
@@ -128,9 +127,6 @@ LOSSES = {
     ),
     "cfa": Listed(
         "match the features' moments, and each class's mean", "Kojima, Matsuo and Iwasawa 2022", cfa
-    ),
-    "familiar": Listed(
-        "draw each image's features to those of the nearest clean images", "", lambda _: familiar()
     ),
     "attention-entropy": Listed(
         "minimise attention entropy; an ablation that should do harm",

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from attent_jax.core.contracts import Scalar
+from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
-from attent_jax.losses.familiar import cosines
 
 Features = Float[Array, "images width"]
 
@@ -21,7 +21,9 @@ _DECISIVE = 3  # standard errors
 
 
 def familiarity(features: Features, clean: Features) -> Float[Array, "images"]:
-    return cosines(features, clean).max(axis=1)
+    """Returns each image's cosine to the nearest clean one, about the clean ones' mean."""
+    ours, theirs = (unit_length(each - clean.mean(axis=0)) for each in (features, clean))
+    return jnp.dot(ours, theirs.T, precision="highest").max(axis=1)
 
 
 class Evidence(NamedTuple):

@@ -19,6 +19,7 @@ from attent_jax.methods.wrappers import drift
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.sample import sample_in
 
+_WIDEST = 2
 _GROUP = 8  # look-alikes that stand for one subject
 _CLEAN_GROUPS, _CLEAN_IMAGES = 0.99, 0.995  # the shares of them that stay within the limits
 _FEWEST_IMAGES, _IMAGES_A_NUMBER = 32, 2  # of the sample, and for each number of a signature
@@ -30,6 +31,13 @@ class Limits(NamedTuple):
     aside: Scalar  # of one subject's mean
     far_subject: Scalar  # of one subject's typical image
     far_image: Scalar
+    likeness: Scalar  # the mean cosine between the features of two look-alikes
+
+    def for_likeness(self, likeness: Scalar) -> "Limits":
+        """Allows more for a batch whose images are more alike than the sample's groups are."""
+        wider = jnp.sqrt(jnp.clip(likeness / jnp.maximum(self.likeness, 1e-6), 1, _WIDEST**2))
+        far_subject = jnp.minimum(self.far_subject**wider, self.far_image)
+        return self._replace(aside=self.aside * wider, far_subject=far_subject)
 
     @property
     def between_subjects(self) -> Scalar:
@@ -63,6 +71,20 @@ def _log_distances(points: Float[Array, "images numbers"]) -> Float[Array, "imag
     return jnp.log(jnp.linalg.norm(points, axis=1) + 1e-6)
 
 
+def _shared(members: Float[Array, "groups members numbers"]) -> Float[Array, "groups"]:
+    """Returns the mean product of two different members, to which chance adds nothing."""
+    products = jnp.sum(members.sum(axis=1) ** 2, axis=1) - jnp.sum(members**2, axis=(1, 2))
+    return products / (_GROUP * (_GROUP - 1))
+
+
+def likeness_of(
+    features: Float[Array, "batch width"], statistics: SourceStatistics, rows: Rows
+) -> Scalar:
+    units = unit_length(features - sample_in(statistics).features.mean(axis=0))
+    count = rows.count()
+    return (jnp.sum(rows.sum(units) ** 2) - count) / jnp.maximum(count * (count - 1), 1)
+
+
 def calibrate(statistics: SourceStatistics) -> Limits:
     sample = sample_in(statistics)
     images, numbers = sample.signatures.shape
@@ -74,14 +96,13 @@ def calibrate(statistics: SourceStatistics) -> Limits:
     features = unit_length(sample.features - sample.features.mean(axis=0))
     _, groups = jax.lax.top_k(jnp.dot(features, features.T, precision="highest"), _GROUP)
     points = drift.whitened(sample.signatures, statistics[SIGNATURE])
-    members, distances = drift.pulled_in(points)[groups], _log_distances(points)
-    # The mean product of two different members is what they share, without what chance adds.
-    products = jnp.sum(members.sum(axis=1) ** 2, axis=1) - jnp.sum(members**2, axis=(1, 2))
-    shared = jnp.quantile(products / (_GROUP * (_GROUP - 1)), _CLEAN_GROUPS)
+    shared = jnp.quantile(_shared(drift.pulled_in(points)[groups]), _CLEAN_GROUPS)
+    distances = _log_distances(points)
     return Limits(
         jnp.sqrt(jnp.maximum(shared, 0)),
         jnp.exp(jnp.quantile(distances[groups].mean(axis=1), _CLEAN_GROUPS)),
         jnp.exp(jnp.quantile(distances, _CLEAN_IMAGES)),
+        _shared(features[groups]).mean(),
     )
 
 

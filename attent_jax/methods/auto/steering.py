@@ -121,16 +121,22 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
         signatures, partway = signatures_of(model, weights, images)
         view, none = gauge.view_of(batch, signatures, frozen.statistics), no_shift(frozen)
         now = _situation(own, view, none)
-        shift, fitted = _refitted(model, frozen, own, now, batch)
-        tries = now.adapting & ~shift.evidence.is_enough
-        learns = now.adapting & view.has_variety & ~now.same_scene & bool(none.weights)
-        learns &= (shift.images_learnt < learn_for) | (learn_for == 0)
 
         # Each pass is written once and shared between its uses, because each is slow to compile.
         width, classes = weights["head/kernel"].shape
         blank = Outputs(jnp.zeros((len(images), classes)), jnp.zeros((len(images), width)))
+        is_settled = own.adapting & now.adapting & now.shift.evidence.is_enough
         done = early_blocks(model.config) - 1
-        plain = _only_if(tries | ~now.adapting, lambda: model.finish(weights, partway, done), blank)
+        plain = _only_if(~is_settled, lambda: model.finish(weights, partway, done), blank)
+        # Before it leaves its rest, the features say how far a subject may explain the batch.
+        limits = own.limits.for_likeness(gauge.likeness_of(plain.features, frozen.statistics, rows))
+        score = jnp.where(own.adapting | now.same_scene, now.score, gauge.score(view, limits))
+        now = now._replace(score=score, adapting=now.adapting & (own.adapting | (score > 1)))
+
+        shift, fitted = _refitted(model, frozen, own, now, batch)
+        tries = now.adapting & ~shift.evidence.is_enough
+        learns = now.adapting & view.has_variety & ~now.same_scene & bool(none.weights)
+        learns &= (shift.images_learnt < learn_for) | (learn_for == 0)
         changed = _behind(model, _scaled(fitted, tries | shift.evidence.favours_the_map))
         given = weights | choose(tries, none.weights, shift.weights)
         mapped = _only_if(tries | (now.adapting & ~learns), lambda: changed(given, images), blank)
