@@ -65,7 +65,7 @@ def beside(*methods):
 
 PARTS = {
     "real": runs("dinov2-pacs", [SKETCH, "photos clean 336"]) + runs("dinov2-trailcam", [NIGHT]),
-    "feeds": runs("vit-s", [*CLEAN, *SORTED, *shuffled(FOUR, 256), *SKEWED, MIXED]),
+    "feeds": runs("vit-s", [*SORTED, *shuffled(FOUR, 256), *SKEWED, MIXED, *CLEAN]),
     "clean": runs("vit-b", CLEAN),
     "main": runs("vit-b", shuffled(SEVERE, 512), ["auto"]),
     "main source": runs("vit-b", shuffled(SEVERE, 512), ["source"]),
@@ -79,6 +79,7 @@ PARTS = {
     "others": beside("fast", "zerosiam", "spa"),
     "ablation": beside("no gradient", "no map", "with attent")
     + runs("dinov2-pacs", [SKETCH], ["always the map"])
+    + runs("vit-s", SORTED[:1], ["always the map"])
     + runs("vit-s", CLEAN[:2], ["no gate"])
     + runs("vit-s", RETURNS[:2], ["no memory"])
     + runs("vit-s", CAMERAS[:32], ["no own past"]),

@@ -171,6 +171,7 @@ def main():
     print("Returns:", cell(after_return, plan.RETURNS))
     print("Of two, with and without memory:", end=" ")
     print(*(cell(after_return, plan.RETURNS[:2], x) for x in ("auto", "no memory")))
+    print("Sorted noise, always the map:", cell(gain, "vit-s", plan.SORTED[:1], "always the map"))
     print("Long:", cell(cycles))
     print("One at a time:", cell(gain, "vit-s", short, "one at a time"), "\n")
 

@@ -61,7 +61,7 @@ def test_the_readmes_service(world, folder):
     assert names["answer"].index == world.classes(scenes(1))[0]
 
 
-@pytest.mark.parametrize("page", ["docs/export.md", "docs/recipe.md"])
+@pytest.mark.parametrize("page", ["docs/auto.md", "docs/export.md", "docs/recipe.md"])
 def test_a_pages_commands(attent, world, folder, page):
     Path("photos/cat/a.png").rename("a.png")
     for number, image in enumerate(dimmed(scenes(16))):

@@ -10,9 +10,11 @@ from attent_jax.core.contracts import Scalar, SourceStatistics, Weights
 from attent_jax.core.states import choose
 from attent_jax.methods.auto.evidence import Evidence
 from attent_jax.methods.auto.gauge import Limits, View, reach
+from attent_jax.methods.wrappers.recolour import WINDOW
 from attent_jax.stats.early import PATCHES, SIGNATURE, MeanAndCovariance
 
 _REMEMBERED = 4
+_STAYING = 1.4
 _PLACING_SCENES = 128  # only its first scenes place a shift, so that a slow change is noticed
 
 
@@ -36,6 +38,11 @@ class Shift(NamedTuple):
         nowhere = jnp.zeros_like(statistics[SIGNATURE][0])
         unmeasured = (statistics[PATCHES], zero, Evidence.none())
         return cls(never, never, jnp.array(False), nowhere, zero, *unmeasured, weights, zero)
+
+    def doubles_with(self, images: Scalar) -> Bool[Array, ""]:
+        """Returns whether these take its moments past a power of two, and so call for a new fit."""
+        before, after = (jnp.frexp(count)[1] for count in (self.images, self.images + images))
+        return (self.images < WINDOW) & (after > before)
 
     def placed(self, view: View) -> "Shift":
         scenes = self.scenes + view.scenes
@@ -66,10 +73,11 @@ class Memory(NamedTuple):
         """Returns the place of the batch's shift, and whether it is known or needs that place."""
         shifts = self.shifts
         gaps = jnp.linalg.norm(shifts.position - view.position, axis=1)
+        # It takes more to leave a shift, or each new subject would seem to be another.
+        stays = jnp.where(jnp.arange(len(gaps)) == self.latest, _STAYING, 1)
+        wide = limits._replace(aside=limits.aside * stays)
         # Without variety the reach is wide, so a shift must also be nearer than the source is.
-        usual = jnp.minimum(
-            reach(limits, view.scenes, shifts.scenes), jnp.linalg.norm(view.position)
-        )
+        usual = jnp.minimum(reach(wide, view.scenes, shifts.scenes), jnp.linalg.norm(view.position))
         is_near = gaps < jnp.where(of_own_past, limits.between_subjects, usual)
         fits = is_near & (shifts.number > 0) & (shifts.of_own_past == of_own_past)
         nearest = jnp.where(fits, gaps, jnp.inf).argmin()

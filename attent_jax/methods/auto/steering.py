@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from attent_jax.core.choices import choice_number
 from attent_jax.core.contracts import (
@@ -20,7 +20,7 @@ from attent_jax.core.contracts import (
 )
 from attent_jax.core.states import Wrapped, choose
 from attent_jax.methods.auto import gauge
-from attent_jax.methods.auto.evidence import familiarity
+from attent_jax.methods.auto.evidence import familiarity, spreads_of_signs
 from attent_jax.methods.auto.gauge import Limits, View
 from attent_jax.methods.auto.memory import Memory, Shift
 from attent_jax.methods.auto.past import Past
@@ -40,6 +40,7 @@ from attent_jax.stats.sample import sample_in
 
 class Auto(NamedTuple):
     limits: Limits
+    spreads: Float[Array, "2"]  # the units of the evidence
     past: Past
     memory: Memory
     fitted: AffineMap  # for the latest shift, whether or not the evidence favours it
@@ -86,8 +87,8 @@ def _refitted(
         parts = transport(patches, goal, PATCH_SHRINKAGE)
         return _scaled(AffineMap(*parts, 0), jnp.isfinite(parts[0]).all())
 
-    has_doubled = jnp.frexp(images)[1] > jnp.frexp(shift.images)[1]
-    fitted = jax.lax.cond(now.adapting & (has_doubled | now.is_switch), fit, lambda: own.fitted)
+    is_due = now.adapting & (shift.doubles_with(count) | now.is_switch)
+    fitted = jax.lax.cond(is_due, fit, lambda: own.fitted)
     return shift._replace(patches=patches, images=images), fitted
 
 
@@ -113,7 +114,8 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
     def init(frozen: Frozen) -> Wrapped:
         source, zeros = frozen.statistics, jnp.zeros_like(frozen.statistics[PATCHES])
         nothing = (Memory.empty(no_shift(frozen)), AffineMap(zeros[1:], zeros[0], 0))
-        own = Auto(gauge.calibrate(source), Past.none(source), *nothing, jnp.array(False))
+        spreads = spreads_of_signs(sample_in(source).features, frozen.weights)
+        own = Auto(gauge.calibrate(source), spreads, Past.none(source), *nothing, jnp.array(False))
         return Wrapped("auto", own, method.init(frozen))
 
     def step(frozen: Frozen, state: Wrapped, batch: Batch) -> tuple[Wrapped, StepInfo]:
@@ -125,7 +127,8 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
         # Each pass is written once and shared between its uses, because each is slow to compile.
         width, classes = weights["head/kernel"].shape
         blank = Outputs(jnp.zeros((len(images), classes)), jnp.zeros((len(images), width)))
-        is_settled = own.adapting & now.adapting & now.shift.evidence.is_enough
+        is_in_doubt = now.shift.doubles_with(rows.count()) & ~now.shift.evidence.settles_it
+        is_settled = own.adapting & now.adapting & ~is_in_doubt
         done = early_blocks(model.config) - 1
         plain = _only_if(~is_settled, lambda: model.finish(weights, partway, done), blank)
         # Before it leaves its rest, the features say how far a subject may explain the batch.
@@ -134,7 +137,7 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
         now = now._replace(score=score, adapting=now.adapting & (own.adapting | (score > 1)))
 
         shift, fitted = _refitted(model, frozen, own, now, batch)
-        tries = now.adapting & ~shift.evidence.is_enough
+        tries = now.adapting & is_in_doubt
         learns = now.adapting & view.has_variety & ~now.same_scene & bool(none.weights)
         learns &= (shift.images_learnt < learn_for) | (learn_for == 0)
         changed = _behind(model, _scaled(fitted, tries | shift.evidence.favours_the_map))
@@ -142,7 +145,7 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
         mapped = _only_if(tries | (now.adapting & ~learns), lambda: changed(given, images), blank)
 
         clean = jnp.vstack([sample_in(frozen.statistics).features, own.past.features])
-        changes = familiarity(mapped.features, clean) - familiarity(plain.features, clean)
+        changes = familiarity(mapped, clean, own.spreads) - familiarity(plain, clean, own.spreads)
         evidence = choose(tries, shift.evidence.added(changes, view.shares, rows), shift.evidence)
         recolours = now.adapting & evidence.favours_the_map
         logits = jnp.where(recolours | (now.adapting & ~tries), mapped.logits, plain.logits)
@@ -181,7 +184,7 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
             "evidence": jnp.where(now.adapting, evidence.mean, jnp.nan),
             "choice": choice.astype(jnp.float32),  # so that it is blank while images gather
         }
-        after = Auto(own.limits, past, memory, fitted, now.adapting)
+        after = own._replace(past=past, memory=memory, fitted=fitted, adapting=now.adapting)
         return state.replace(own=after, inner=inner), info._replace(metrics=info.metrics | metrics)
 
     def in_force(frozen: Frozen, state: Wrapped) -> tuple[Weights, AffineMap]:
