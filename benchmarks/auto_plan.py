@@ -19,6 +19,7 @@ METHODS = {
     "spa": {"method": "spa"},
     "one at a time": AUTO | {"batch_size": 1},
     "no gradient": AUTO | {"method": "source"},
+    "equal weights": AUTO | {"confidence_power": 0},
     "with attent": AUTO | {"method": "attent+zerosiam"},
     **dict.fromkeys(["always the map", "no map", "no memory", "no own past", "no gate"], AUTO),
 }
@@ -77,7 +78,7 @@ PARTS = {
     "long": [("vit-s", LONG, "auto"), ("vit-s", CYCLE, "source")],
     "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
     "others": beside("fast", "zerosiam", "spa"),
-    "ablation": beside("no gradient", "no map", "with attent")
+    "ablation": beside("no gradient", "no map", "equal weights", "with attent")
     + runs("dinov2-pacs", [SKETCH], ["always the map"])
     + runs("vit-s", SORTED[:1], ["always the map"])
     + runs("vit-s", CLEAN[:2], ["no gate"])

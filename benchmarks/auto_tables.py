@@ -178,7 +178,7 @@ def main():
     header = ("", *(stream for _, stream in plan.COMPARED))
     rivals = ("auto", "fast", "zerosiam", "spa")
     table(header, [(x, *(cell(gain, m, [s], x) for m, s in plan.COMPARED)) for x in rivals])
-    parts = ("no gradient", "with attent", "no map", "always the map")
+    parts = ("no gradient", "equal weights", "with attent", "no map", "always the map")
     table(header, [(x, *(cell(gain, m, [s], x, "auto") for m, s in plan.COMPARED)) for x in parts])
 
 

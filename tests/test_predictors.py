@@ -1,5 +1,6 @@
 """ZeroSiam and SPA, against NumPy versions of their definitions with finite differences."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -35,10 +36,11 @@ def descended(loss_of):
         yield p, both[:WIDTH]
 
 
-def zerosiam_loss(step, images, ids, p, _):
+def zerosiam_loss(step, images, ids, p, _, power=0):
     def loss(both):
         q = q_of(images, both)
-        return np.mean(entropy(q, axis=1) + entropy(p, q, axis=1) + entropy(q, p, axis=1))
+        each = entropy(q, axis=1) + entropy(p, q, axis=1) + entropy(q, p, axis=1)
+        return np.average(each, weights=p.max(1) ** power)
 
     return loss
 
@@ -62,11 +64,16 @@ def spa_loss(step, images, ids, p, start):
 
 
 @pytest.mark.parametrize(
-    ("name", "loss", "devices"), [("zerosiam", zerosiam_loss, 1), ("spa", spa_loss, 3)]
+    ("name", "loss", "devices", "power"),
+    [
+        ("zerosiam", zerosiam_loss, 1, None),
+        ("zerosiam", partial(zerosiam_loss, power=2), 3, 2),
+        ("spa", spa_loss, 3, None),
+    ],
 )
-def test_the_steps_follow_the_definition(name, loss, devices, monkeypatch):
+def test_the_steps_follow_the_definition(name, loss, devices, power, monkeypatch):
     monkeypatch.setattr(toy.toy_model, "config", SimpleNamespace(image_size=4), raising=False)
-    ours = toy.ours(name, devices, lr=0.1, predictor_rate=3)
+    ours = toy.ours(name, devices, lr=0.1, predictor_rate=3, confidence_power=power)
     for step, (p, theta) in zip(ours, descended(loss), strict=True):
         np.testing.assert_allclose(step.confidences, p.max(1), atol=1e-3)
         np.testing.assert_allclose(step.state.params["block_0/norm/scale"], theta, atol=1e-3)

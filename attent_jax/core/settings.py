@@ -235,6 +235,9 @@ class MethodSettings(Checked):
     predictor_rate: float | None = setting(
         None, "the predictor's learning rate, as a multiple of --lr", "TIMES", 0
     )
+    confidence_power: float | None = setting(
+        None, "ZeroSiam weighs each image by its confidence to this power", "POWER", 0, 8
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -96,7 +96,8 @@ def _with_predictor(run: Conditions, lr: float, predictor_rate: float) -> dict[s
 
 
 def _zerosiam_settings(run: Conditions) -> dict[str, Any]:
-    return _with_predictor(run, *((0.001, 10.0) if run.subject().is_narrow else (0.005, 1.0)))
+    rates = (0.001, 10.0) if run.subject().is_narrow else (0.005, 1.0)
+    return _with_predictor(run, *rates) | {"confidence_power": 0.0}
 
 
 def _foa_settings(run: Conditions) -> dict[str, Any]:

@@ -28,11 +28,8 @@ log = logging.getLogger(__name__)
 _IN_THE_STATE = {"lr", "momentum", "clip_norm", "seed", "learn_for", "moments", "attent_weight"}
 _IN_THE_STATE |= {"neo_rate", "tfa_mean_weight", "tfa_covariance_weight"}
 _AUTO = RECIPES["auto"].method["method"]
-_OWN_SETTINGS = (
-    "eata_margin",
-    "coasts",
-    "predictor_rate",
-)  # of a learner, and not of its `Descent`
+# These are of a learner, and not of its `Descent`.
+_OWN_SETTINGS = ("eata_margin", "coasts", "predictor_rate", "confidence_power")
 
 
 class MethodChoice(NamedTuple):

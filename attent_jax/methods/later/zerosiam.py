@@ -9,7 +9,8 @@ from attent_jax.methods.descent import Descent, DescentState
 from attent_jax.methods.later.predictor import Predictor
 
 
-def zerosiam(descent: Descent, predictor_rate: float) -> Method:
+def zerosiam(descent: Descent, predictor_rate: float, confidence_power: float) -> Method:
+    """As published, `confidence_power` is 0, and all images weigh the same."""
     predictor, head = Predictor.added_to(descent, predictor_rate), head_of(descent.model)
 
     def step(frozen: Frozen, state: DescentState, batch: Batch) -> tuple[DescentState, StepInfo]:
@@ -19,7 +20,9 @@ def zerosiam(descent: Descent, predictor_rate: float) -> Method:
             log_q = jax.nn.log_softmax(head.choices(predicted))
             both_ways = (jnp.exp(log_p) - jnp.exp(log_q)) * (log_p - log_q)  # the two KLs
             each = head.entropy(predicted) + both_ways.reshape(len(predicted), -1).sum(axis=1)
-            return batch.rows.mean(each), None
+            confidence = jnp.exp(log_p.max(axis=-1)).reshape(len(each), -1).mean(axis=1)
+            weight = confidence**confidence_power
+            return batch.rows.sum(weight * each) / jnp.maximum(batch.rows.sum(weight), 1e-30), None
 
         return descent.step_down(state, descent.differentiate(frozen, state, batch, own_loss))
 
