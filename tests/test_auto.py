@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from attent_jax import Adapter, Batch, InputError, Outputs, Rows, load, make_method, measure
+from attent_jax import Adapter, Batch, InputError, Rows, load, make_method, measure
 from attent_jax.methods.auto import gauge
-from attent_jax.methods.auto.evidence import Evidence, familiarity, spreads_of_signs
+from attent_jax.methods.auto.evidence import Evidence, familiarity
 from attent_jax.stats import sample
 from attent_jax.stats.statistics import SHIPPED, load_statistics
 from tests.soak import assert_same_run
@@ -84,17 +84,10 @@ def test_a_map_that_takes_the_features_further_away_is_not_used(world):
         np.testing.assert_allclose(logits, plain_outputs(world.model, images).logits, atol=1e-3)
 
 
-def test_familiarity_is_the_nearest_cosine_and_the_top_logits_lead_in_the_samples_units():
-    rng = np.random.default_rng(0)
-    (features, clean), kernel = np.split(rng.normal(3, 1, (25, 6)), [5]), rng.normal(size=(6, 4))
-
-    def signs(x, rank):
-        cosines = 1 - cdist(x - clean.mean(0), clean - clean.mean(0), "cosine")
-        return np.array([np.sort(cosines)[:, -rank], (x @ kernel).max(1) - (x @ kernel).mean(1)]).T
-
-    spreads = spreads_of_signs(clean, {"head/kernel": kernel, "head/bias": 0})
-    ours = familiarity(Outputs(features @ kernel, features), clean, spreads)
-    np.testing.assert_allclose(ours, (signs(features, 1) / signs(clean, 2).std(0)).mean(1), 1e-3)
+def test_familiarity_is_the_cosine_to_the_nearest_clean_image():
+    features, clean = np.split(np.random.default_rng(0).normal(3, 1, (25, 6)), [5])
+    cosines = 1 - cdist(features - clean.mean(0), clean - clean.mean(0), "cosine")
+    np.testing.assert_allclose(familiarity(features, clean), cosines.max(1), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -49,10 +49,8 @@ def spa_loss(step, images, ids, p, start):
     """On 4 × 4 pixels only the mean is a low frequency, and the one strength stays at √0.4."""
     x, views = images / 127.5 - 1, [[], []]
     for image, key in zip(x, keys(step, ids), strict=True):
-        first, second = jax.random.split(key)
-        views[0].append(
-            image - image.mean((0, 1)) * float(jax.random.uniform(first, (16,))[0] < 0.2)
-        )
+        _, second = jax.random.split(key)
+        views[0].append(image - image.mean((0, 1)))
         noise = np.float64(jax.random.normal(second, image.shape))
         views[1].append(np.clip(0.6 * image + 0.4 * noise, -1, 1))
     views = [(np.array(view) + 1) * 127.5 for view in views]
@@ -73,6 +71,8 @@ def spa_loss(step, images, ids, p, start):
 )
 def test_the_steps_follow_the_definition(name, loss, devices, power, monkeypatch):
     monkeypatch.setattr(toy.toy_model, "config", SimpleNamespace(image_size=4), raising=False)
+    # Otherwise a view may be the image itself, and rounding says which of them is the surer.
+    monkeypatch.setattr(spa, "_ZEROED", 1)
     ours = toy.ours(name, devices, lr=0.1, predictor_rate=3, confidence_power=power)
     for step, (p, theta) in zip(ours, descended(loss), strict=True):
         np.testing.assert_allclose(step.confidences, p.max(1), atol=1e-3)

@@ -16,7 +16,7 @@ from attent_jax.methods.choice import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.measure import OF_THE_FEATURES, OF_THE_HEAD
-from attent_jax.stats.sample import SAMPLE
+from attent_jax.stats.sample import SAMPLE, check_size
 from attent_jax.stats.statistics import (
     MANIFEST,
     SHIPPED,
@@ -99,6 +99,8 @@ def choose_statistics(
             f"{which} have no {' or '.join(missing)}{texts}, which {choice.settings.method} "
             f"needs: run `attent collect --for {choice.collect_for}`{labelled}"
         )
+    if SAMPLE in choice.statistics:
+        check_size(statistics.arrays())
     return statistics
 
 

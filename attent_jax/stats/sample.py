@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, SourceStatistics
+from attent_jax.core.errors import InputError
 from attent_jax.core.rows import Rows
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.merging import Entry
@@ -17,6 +18,7 @@ from attent_jax.stats.merging import Entry
 SAMPLE = "sample"
 SAMPLE_IMAGES = 1024  # at the most
 
+_FEWEST_IMAGES, _IMAGES_A_NUMBER = 32, 2  # in all, and for each number of a signature
 _TICKETS = 2**24  # whole numbers that float32 holds
 
 
@@ -27,6 +29,15 @@ class Sample(NamedTuple):
 
 def sample_in(statistics: SourceStatistics) -> Sample:
     return Sample(*jnp.hsplit(statistics[SAMPLE][:, 1:], [statistics[SIGNATURE].shape[1]]))
+
+
+def check_size(statistics: SourceStatistics) -> None:
+    images, numbers = len(statistics[SAMPLE]), statistics[SIGNATURE].shape[1]
+    if images < (fewest := max(_FEWEST_IMAGES, _IMAGES_A_NUMBER * numbers)):
+        raise InputError(
+            f"the statistics are of {images} different images, and for this model --drift auto "
+            f"takes {fewest} or more: run `attent collect --for auto` on more"
+        )
 
 
 def measure_sample(images: Images, sample: Sample, rows: Rows) -> Float[Array, "global columns"]:

@@ -1,8 +1,8 @@
 """Whether recolouring helps, told without labels.
 
 The map undoes fog and blur, and ruins a sketch. It brings the attention nearer to the source's in
-both cases. Two signs tell them apart: whether each image's features come nearer to those of some
-clean image, and whether its top logit stands out more.
+both cases. What tells them apart is whether it brings each image's features nearer to those of some
+clean image. The logits are no guide: a shift can push them far towards a wrong class.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from attent_jax.core.contracts import Logits, Outputs, Scalar, Weights
-from attent_jax.core.quantities import classify, unit_length
+from attent_jax.core.contracts import Scalar
+from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
 
 Features = Float[Array, "images width"]
@@ -20,26 +20,10 @@ _FEWEST_SCENES = 7.5  # that can settle it; not whole, so rounding cannot matter
 _DECISIVE = 3  # standard errors
 
 
-def _cosines(features: Features, clean: Features) -> Float[Array, "images clean"]:
+def familiarity(features: Features, clean: Features) -> Float[Array, "images"]:
+    """Returns each image's cosine to the nearest clean one, about the clean ones' mean."""
     ours, theirs = (unit_length(each - clean.mean(axis=0)) for each in (features, clean))
-    return jnp.dot(ours, theirs.T, precision="highest")
-
-
-def _signs(cosines: Float[Array, "images clean"], logits: Logits) -> Float[Array, "images 2"]:
-    return jnp.stack([cosines.max(axis=1), logits.max(axis=1) - logits.mean(axis=1)], axis=1)
-
-
-def spreads_of_signs(clean: Features, weights: Weights) -> Float[Array, "2"]:
-    """Returns each sign's deviation over the clean images, which is its unit."""
-    to_others = _cosines(clean, clean) - 2 * jnp.eye(len(clean))
-    return _signs(to_others, classify(weights, clean)).std(axis=0) + 1e-6
-
-
-def familiarity(
-    outputs: Outputs, clean: Features, spreads: Float[Array, "2"]
-) -> Float[Array, "images"]:
-    """Returns the mean of the two signs."""
-    return (_signs(_cosines(outputs.features, clean), outputs.logits) / spreads).mean(axis=1)
+    return jnp.dot(ours, theirs.T, precision="highest").max(axis=1)
 
 
 class Evidence(NamedTuple):

@@ -12,17 +12,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Batch, Scalar, SourceStatistics
-from attent_jax.core.errors import InputError
 from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
 from attent_jax.methods.wrappers import drift
 from attent_jax.stats.early import SIGNATURE
-from attent_jax.stats.sample import sample_in
+from attent_jax.stats.sample import check_size, sample_in
 
 _WIDEST = 2
 _GROUP = 8  # look-alikes that stand for one subject
 _CLEAN_GROUPS, _CLEAN_IMAGES = 0.99, 0.995  # the shares of them that stay within the limits
-_FEWEST_IMAGES, _IMAGES_A_NUMBER = 32, 2  # of the sample, and for each number of a signature
 
 
 class Limits(NamedTuple):
@@ -86,13 +84,8 @@ def likeness_of(
 
 
 def calibrate(statistics: SourceStatistics) -> Limits:
+    check_size(statistics)
     sample = sample_in(statistics)
-    images, numbers = sample.signatures.shape
-    if images < (fewest := max(_FEWEST_IMAGES, _IMAGES_A_NUMBER * numbers)):
-        raise InputError(
-            f"the statistics are of {images} different images, and for this model --drift auto "
-            f"takes {fewest} or more: run `attent collect --for auto` on more"
-        )
     features = unit_length(sample.features - sample.features.mean(axis=0))
     _, groups = jax.lax.top_k(jnp.dot(features, features.T, precision="highest"), _GROUP)
     points = drift.whitened(sample.signatures, statistics[SIGNATURE])

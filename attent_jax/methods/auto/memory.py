@@ -14,7 +14,6 @@ from attent_jax.methods.wrappers.recolour import WINDOW
 from attent_jax.stats.early import PATCHES, SIGNATURE, MeanAndCovariance
 
 _REMEMBERED = 4
-_STAYING = 1.4
 _PLACING_SCENES = 128  # only its first scenes place a shift, so that a slow change is noticed
 
 
@@ -73,11 +72,10 @@ class Memory(NamedTuple):
         """Returns the place of the batch's shift, and whether it is known or needs that place."""
         shifts = self.shifts
         gaps = jnp.linalg.norm(shifts.position - view.position, axis=1)
-        # It takes more to leave a shift, or each new subject would seem to be another.
-        stays = jnp.where(jnp.arange(len(gaps)) == self.latest, _STAYING, 1)
-        wide = limits._replace(aside=limits.aside * stays)
         # Without variety the reach is wide, so a shift must also be nearer than the source is.
-        usual = jnp.minimum(reach(wide, view.scenes, shifts.scenes), jnp.linalg.norm(view.position))
+        usual = jnp.minimum(
+            reach(limits, view.scenes, shifts.scenes), jnp.linalg.norm(view.position)
+        )
         is_near = gaps < jnp.where(of_own_past, limits.between_subjects, usual)
         fits = is_near & (shifts.number > 0) & (shifts.of_own_past == of_own_past)
         nearest = jnp.where(fits, gaps, jnp.inf).argmin()

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
 from attent_jax.core.choices import choice_number
 from attent_jax.core.contracts import (
@@ -20,7 +20,7 @@ from attent_jax.core.contracts import (
 )
 from attent_jax.core.states import Wrapped, choose
 from attent_jax.methods.auto import gauge
-from attent_jax.methods.auto.evidence import familiarity, spreads_of_signs
+from attent_jax.methods.auto.evidence import familiarity
 from attent_jax.methods.auto.gauge import Limits, View
 from attent_jax.methods.auto.memory import Memory, Shift
 from attent_jax.methods.auto.past import Past
@@ -40,7 +40,6 @@ from attent_jax.stats.sample import sample_in
 
 class Auto(NamedTuple):
     limits: Limits
-    spreads: Float[Array, "2"]  # the units of the evidence
     past: Past
     memory: Memory
     fitted: AffineMap  # for the latest shift, whether or not the evidence favours it
@@ -114,8 +113,7 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
     def init(frozen: Frozen) -> Wrapped:
         source, zeros = frozen.statistics, jnp.zeros_like(frozen.statistics[PATCHES])
         nothing = (Memory.empty(no_shift(frozen)), AffineMap(zeros[1:], zeros[0], 0))
-        spreads = spreads_of_signs(sample_in(source).features, frozen.weights)
-        own = Auto(gauge.calibrate(source), spreads, Past.none(source), *nothing, jnp.array(False))
+        own = Auto(gauge.calibrate(source), Past.none(source), *nothing, jnp.array(False))
         return Wrapped("auto", own, method.init(frozen))
 
     def step(frozen: Frozen, state: Wrapped, batch: Batch) -> tuple[Wrapped, StepInfo]:
@@ -145,7 +143,7 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
         mapped = _only_if(tries | (now.adapting & ~learns), lambda: changed(given, images), blank)
 
         clean = jnp.vstack([sample_in(frozen.statistics).features, own.past.features])
-        changes = familiarity(mapped, clean, own.spreads) - familiarity(plain, clean, own.spreads)
+        changes = familiarity(mapped.features, clean) - familiarity(plain.features, clean)
         evidence = choose(tries, shift.evidence.added(changes, view.shares, rows), shift.evidence)
         recolours = now.adapting & evidence.favours_the_map
         logits = jnp.where(recolours | (now.adapting & ~tries), mapped.logits, plain.logits)
