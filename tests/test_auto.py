@@ -70,6 +70,14 @@ def test_a_fixed_camera_is_recoloured_to_its_own_past(attent, world):
     assert np.mean((np.array(run.column("prediction", int)) == truth)[is_dim]) > 0.8
 
 
+def test_a_shift_returns_to_its_own_map_after_a_cameras_has_been_forgotten(attent, world):
+    first, second = (shaken(scene, 16) for scene in scenes(2, seed=4))
+    parts = [glared(scenes(32)), first, dimmed(first), second, glared(scenes(16))]
+    run = world.adapt(attent, np.concatenate(parts), *AUTO)
+    assert steps(run, "shift", int) == [1, 1, 0, 2, 0, 1]
+    assert np.mean(run.column("prediction", int)[-16:] == world.classes(scenes(16))) > 0.6
+
+
 def test_a_map_that_takes_the_features_further_away_is_not_used(world):
     """Every image is in the sample, so no map can make it more familiar."""
     model, frozen = load(world.model, stats=world.stats)

@@ -1,5 +1,6 @@
 """One step of `--drift auto`: rest, or recall the batch's shift, try the map on it, and learn."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -42,7 +43,8 @@ class Auto(NamedTuple):
     limits: Limits
     past: Past
     memory: Memory
-    fitted: AffineMap  # for the latest shift, whether or not the evidence favours it
+    loaded: Int[Array, ""]  # the number of the shift that the map and the inner state are of
+    fitted: AffineMap  # whether or not the evidence favours it
     adapting: Bool[Array, ""]
 
 
@@ -53,14 +55,14 @@ class _Situation(NamedTuple):
     place: Int[Array, ""]
     shift: Shift  # as it was remembered, or a new one
     is_new: Bool[Array, ""]
-    is_switch: Bool[Array, ""]  # whether it is another than the latest
+    is_switch: Bool[Array, ""]  # whether it is another than the loaded one
 
 
 def _situation(own: Auto, view: View, none: Shift) -> _Situation:
     same_scene, memory = own.past.is_seen_in(view), own.memory
     score = jnp.where(same_scene, own.past.score(view, own.limits), gauge.score(view, own.limits))
     place, is_known = memory.find(view, same_scene, own.limits)
-    is_switch = ~is_known | (place != memory.latest)
+    is_switch = ~is_known | (memory.shifts.number[place] != own.loaded)
     # Once adapting, it takes less to go on, or a score near 1 would flicker.
     goes_on = own.adapting & ~is_switch & ~same_scene
     new = none._replace(number=memory.count + 1, of_own_past=same_scene)
@@ -103,6 +105,32 @@ def _only_if(condition: Bool[Array, ""], run: Any, like: Outputs) -> Outputs:
     return jax.lax.cond(condition, run, lambda: like)
 
 
+def _confirmed(now: _Situation, own: Auto, view: View, likeness: Array) -> _Situation:
+    """Before it leaves its rest, the features say how far a subject may explain the batch."""
+    allowing = gauge.score(view, own.limits.for_likeness(likeness))
+    score = jnp.where(own.adapting | now.same_scene, now.score, allowing)
+    return now._replace(score=score, adapting=now.adapting & (own.adapting | (score > 1)))
+
+
+def _with_new_past(
+    model: SlicedViT, frozen: Frozen, own: Auto, view: View, batch: Batch, plain: Outputs
+) -> Auto:
+    patches = pooled_moments(model.patches(frozen.weights, batch.images), batch.rows)
+    past = Past(view.thumbnail, view.true_position, patches, view.mean(plain.features, batch.rows))
+    return own._replace(past=past, memory=own.memory.without_own_past())
+
+
+def _metrics(now: _Situation, shift: Shift, choice: Array) -> dict[str, Array]:
+    return {
+        "drift": now.score,
+        "adapting": now.adapting,
+        "restarted": now.adapting & now.is_new & (shift.number > 1),
+        "shift": shift.number * now.adapting,
+        "evidence": jnp.where(now.adapting, shift.evidence.mean, jnp.nan),
+        "choice": choice.astype(jnp.float32),  # so that it is blank while images gather
+    }
+
+
 def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
     """Puts a method that descends, or none, behind a map of the patches, and steers both."""
     method = build(model)
@@ -112,7 +140,7 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
 
     def init(frozen: Frozen) -> Wrapped:
         source, zeros = frozen.statistics, jnp.zeros_like(frozen.statistics[PATCHES])
-        nothing = (Memory.empty(no_shift(frozen)), AffineMap(zeros[1:], zeros[0], 0))
+        nothing = (Memory.empty(no_shift(frozen)), jnp.int32(0), AffineMap(zeros[1:], zeros[0], 0))
         own = Auto(gauge.calibrate(source), Past.none(source), *nothing, jnp.array(False))
         return Wrapped("auto", own, method.init(frozen))
 
@@ -129,10 +157,7 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
         is_settled = own.adapting & now.adapting & ~is_in_doubt
         done = early_blocks(model.config) - 1
         plain = _only_if(~is_settled, lambda: model.finish(weights, partway, done), blank)
-        # Before it leaves its rest, the features say how far a subject may explain the batch.
-        limits = own.limits.for_likeness(gauge.likeness_of(plain.features, frozen.statistics, rows))
-        score = jnp.where(own.adapting | now.same_scene, now.score, gauge.score(view, limits))
-        now = now._replace(score=score, adapting=now.adapting & (own.adapting | (score > 1)))
+        now = _confirmed(now, own, view, gauge.likeness_of(plain.features, frozen.statistics, rows))
 
         shift, fitted = _refitted(model, frozen, own, now, batch)
         tries = now.adapting & is_in_doubt
@@ -162,28 +187,16 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
             weights=method.adapted_weights(frozen, inner),
             images_learnt=shift.images_learnt + learns * rows.count(),
         )
-        memory = choose(now.adapting, own.memory.with_latest(now.place, shift), own.memory)
-
-        def new_past() -> tuple[Past, Memory]:
-            patches = pooled_moments(model.patches(weights, images), rows)
-            past = Past(
-                view.thumbnail, view.true_position, patches, view.mean(plain.features, rows)
-            )
-            return past, memory.without_own_past()
-
+        memory = own.memory.with_latest(now.place, shift)
+        adapted = own._replace(memory=memory, loaded=shift.number, fitted=fitted)
+        own = choose(now.adapting, adapted, own)._replace(adapting=now.adapting)
         is_new_scene = ~now.adapting & ~view.has_variety & ~now.same_scene
-        past, memory = jax.lax.cond(is_new_scene, new_past, lambda: (own.past, memory))
+        with_past = partial(_with_new_past, model, frozen, own, view, batch, plain)
+        after = jax.lax.cond(is_new_scene, with_past, lambda: own)
+
         choice = choice_number(recolours, shift.of_own_past, learns, has_learnt)
-        metrics = {
-            "drift": now.score,
-            "adapting": now.adapting,
-            "restarted": now.adapting & now.is_new & (own.memory.count > 0),
-            "shift": shift.number * now.adapting,
-            "evidence": jnp.where(now.adapting, evidence.mean, jnp.nan),
-            "choice": choice.astype(jnp.float32),  # so that it is blank while images gather
-        }
-        after = own._replace(past=past, memory=memory, fitted=fitted, adapting=now.adapting)
-        return state.replace(own=after, inner=inner), info._replace(metrics=info.metrics | metrics)
+        metrics = info.metrics | _metrics(now, shift, choice)
+        return state.replace(own=after, inner=inner), info._replace(metrics=metrics)
 
     def in_force(frozen: Frozen, state: Wrapped) -> tuple[Weights, AffineMap]:
         own, unadapted = state.own, no_shift(frozen).weights
