@@ -68,6 +68,7 @@ PARTS = {
     "real": runs("dinov2-pacs", [SKETCH, "photos clean 336"]) + runs("dinov2-trailcam", [NIGHT]),
     "feeds": runs("vit-s", [*SORTED, *shuffled(FOUR, 256), *SKEWED, MIXED, *CLEAN]),
     "clean": runs("vit-b", CLEAN),
+    "five": runs("vit-b", shuffled(["impulse_noise:5", *FOUR], 512), ["auto"]),
     "main": runs("vit-b", shuffled(SEVERE, 512), ["auto"]),
     "main source": runs("vit-b", shuffled(SEVERE, 512), ["source"]),
     "cameras": runs("vit-s", CAMERAS + VISITORS),

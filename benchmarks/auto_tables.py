@@ -5,6 +5,7 @@ import contextlib
 import auto_plan as plan
 import numpy as np
 from auto_streams import CLEAN_FRAMES
+from recipe import read_results
 
 from attent_jax.core.choices import CHOICES
 
@@ -20,6 +21,9 @@ def answers(model, stream, method):
 
 
 def right(model, stream, method):
+    # The fast recipe's benchmark has the default model's unadapted answers to the same images.
+    if (model, method) == ("vit-b", "source") and not plan.file_of(model, stream, method).exists():
+        return 100.0 * np.array([*read_results()[stream, "source"]["right"]], int)
     return 100.0 * (answers(model, stream, method) == saved(model, stream, method)["labels"])
 
 
@@ -98,7 +102,7 @@ def cycles():
 
 
 def cell(function, *arguments):
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError, KeyError):
         return function(*arguments)
     return DASH
 
@@ -114,7 +118,7 @@ def harm():
     runs = {run[:2] for part in plan.PARTS.values() for run in part if "camera" not in run[1]}
     count, harmed = 0, []
     for model, stream in sorted(runs):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError, KeyError):
             [each] = changes(model, [stream])
             count += 1
             if each.mean() < -2 * each.std(ddof=1) / len(each) ** 0.5:
@@ -127,6 +131,7 @@ def main():
     severe, mild = plan.shuffled(plan.SEVERE, 512), plan.shuffled(plan.MILD, 128)
     groups = [
         ("vit-b", "severe", severe),
+        ("vit-b", "four", four),
         ("vit-b", "mild", mild),
         ("augreg2", "four", four),
         ("siglip", "four", short),

@@ -37,12 +37,12 @@ RECIPES = {
         {
             "method": "zerosiam",
             "optimizer": "adam",
-            "lr": 3e-3,
+            "lr": 2e-3,
             "momentum": 0.5,
-            "predictor_rate": 0.07,
-            "confidence_power": 2.0,
+            "predictor_rate": 0.1,
+            "confidence_power": 1.0,
             "batch_size": 16,
         },
-        [("on_collapse", "ignore"), ("learn_for", 256), ("drift", "auto"), ("gather", 16)],
+        [("on_collapse", "undo"), ("learn_for", 256), ("drift", "auto"), ("gather", 16)],
     ),
 }

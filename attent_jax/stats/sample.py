@@ -3,6 +3,7 @@
 `--drift auto` takes its thresholds from it, and judges a change by how near it brings the features.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -28,10 +29,11 @@ class Sample(NamedTuple):
 
 
 def sample_in(statistics: SourceStatistics) -> Sample:
-    return Sample(*jnp.hsplit(statistics[SAMPLE][:, 1:], [statistics[SIGNATURE].shape[1]]))
+    rows, numbers = statistics[SAMPLE][:, 1:], statistics[SIGNATURE].shape[1]
+    return Sample(rows[:, :numbers], rows[:, numbers:])
 
 
-def check_size(statistics: SourceStatistics) -> None:
+def check_size(statistics: Mapping[str, Array | np.ndarray]) -> None:
     images, numbers = len(statistics[SAMPLE]), statistics[SIGNATURE].shape[1]
     if images < (fewest := max(_FEWEST_IMAGES, _IMAGES_A_NUMBER * numbers)):
         raise InputError(

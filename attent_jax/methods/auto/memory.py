@@ -53,7 +53,7 @@ class Shift(NamedTuple):
 
 class Memory(NamedTuple):
     shifts: Shift
-    count: Int[Array, ""]  # of all that there have been
+    highest_number: Int[Array, ""]
 
     @classmethod
     def empty(cls, none: Shift) -> "Memory":
@@ -85,10 +85,10 @@ class Memory(NamedTuple):
         shift = shift._replace(last_seen=self.shifts.last_seen.max() + (place != self.latest))
         shift = shift._replace(last_seen=jnp.maximum(shift.last_seen, 1))
         shifts = jax.tree.map(lambda all_, one: all_.at[place].set(one), self.shifts, shift)
-        return Memory(shifts, jnp.maximum(self.count, shift.number))
+        return Memory(shifts, jnp.maximum(self.highest_number, shift.number))
 
     def without_own_past(self) -> "Memory":
         """Forgets the shifts of a scene that has gone."""
         shifts, stays = self.shifts, ~self.shifts.of_own_past
-        forgotten = {"number": shifts.number * stays, "last_seen": shifts.last_seen * stays}
-        return self._replace(shifts=shifts._replace(**forgotten))
+        kept = shifts._replace(number=shifts.number * stays, last_seen=shifts.last_seen * stays)
+        return self._replace(shifts=kept)

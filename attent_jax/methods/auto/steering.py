@@ -65,7 +65,7 @@ def _situation(own: Auto, view: View, none: Shift) -> _Situation:
     is_switch = ~is_known | (memory.shifts.number[place] != own.loaded)
     # Once adapting, it takes less to go on, or a score near 1 would flicker.
     goes_on = own.adapting & ~is_switch & ~same_scene
-    new = none._replace(number=memory.count + 1, of_own_past=same_scene)
+    new = none._replace(number=memory.highest_number + 1, of_own_past=same_scene)
     shift = choose(is_known, memory.at(place), new)
     return _Situation(score, goes_on | (score > 1), same_scene, place, shift, ~is_known, is_switch)
 
