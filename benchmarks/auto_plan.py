@@ -79,6 +79,7 @@ PARTS = {
     "long": [("vit-s", LONG, "auto"), ("vit-s", CYCLE, "source")],
     "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
     "others": beside("fast", "zerosiam", "spa"),
+    "harm": runs("vit-s", SKEWED[2:3], ["no gradient", "no map"]),
     "ablation": beside("no gradient", "no map", "equal weights", "with attent")
     + runs("dinov2-pacs", [SKETCH], ["always the map"])
     + runs("vit-s", SORTED[:1], ["always the map"])

@@ -77,6 +77,11 @@ def by_scene(streams):
     return signed([changes("vit-s", [x])[0, CLEAN_FRAMES:].mean() for x in streams])
 
 
+def worse_cameras():
+    each = [changes("vit-s", [x])[0, CLEAN_FRAMES:] for x in plan.CAMERAS]
+    return str(sum(x.mean() < -2 * x.std(ddof=1) / len(x) ** 0.5 for x in each))
+
+
 def after_return(streams, method="auto"):
     """The first 32 photos after the return, less the same ones in the first visit."""
     first = [right("vit-s", x, "auto")[256:288] for x in streams]
@@ -169,6 +174,7 @@ def main():
     print("No gate:", *(cell(agreement, "vit-s", x, "no gate") for x in plan.CLEAN[:2]))
     print("Rare images of the skewed streams:", cell(rare_images))
     print("Cameras:", cell(won_back, plan.CAMERAS), cell(by_scene, plan.CAMERAS))
+    print(f"Harmed, of {len(plan.CAMERAS)}:", cell(worse_cameras))
     print("By corruption:", [cell(won_back, plan.CAMERAS[n::4]) for n in range(4)])
     some = plan.CAMERAS[:32]
     print("With and without own past:", cell(won_back, some), cell(won_back, some, "no own past"))
@@ -177,6 +183,8 @@ def main():
     print("Of two, with and without memory:", end=" ")
     print(*(cell(after_return, plan.RETURNS[:2], x) for x in ("auto", "no memory")))
     print("Sorted noise, always the map:", cell(gain, "vit-s", plan.SORTED[:1], "always the map"))
+    for name in ("no gradient", "no map"):
+        print(f"Skewed fog, {name}:", cell(gain, "vit-s", plan.SKEWED[2:3], name))
     print("Long:", cell(cycles))
     print("One at a time:", cell(gain, "vit-s", short, "one at a time"), "\n")
 

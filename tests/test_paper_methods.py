@@ -172,7 +172,12 @@ def test_one_collect_measures_what_every_method_needs(attent, tmp_path):
     np.testing.assert_allclose(
         measured.pop("class_tokens")[:, -1], moments(z, 5), atol=1e-5, rtol=1e-4
     )
-    for name in ("attention_signature", "patches", "tokens"):  # checked where they are used
+    for name in (
+        "attention_signature",
+        "patches",
+        "tokens",
+        "sample",
+    ):  # checked where they are used
         del measured[name]
     chex.assert_trees_all_close(measured, expected, atol=1e-5, rtol=1e-4)
 

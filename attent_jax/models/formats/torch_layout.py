@@ -142,6 +142,8 @@ def join_distilled_heads(source: Path, arrays: Arrays) -> None:
 
 def refuse_oblong(source: Path, image_size: int | list[int]) -> None:
     """Refuses an oblong input. Its patches may number a square, so the arrays would not tell."""
+    if not np.size(image_size):
+        raise unsupported(source, "an empty input size")
     if len(np.unique(image_size)) > 1:
         raise unsupported(source, f"the oblong input size {image_size}")
 
