@@ -19,7 +19,7 @@ from unittest.mock import patch
 import jax
 import numpy as np
 import psutil
-from auto_plan import METHODS, PARTS, RESULTS, file_of
+from auto_plan import FITTING, METHODS, PARTS, RESULTS, file_of
 from auto_streams import Streams
 from scipy.special import logsumexp
 
@@ -117,16 +117,17 @@ class Runner:
 
 
 def main():
+    parts = PARTS | {"fitting": FITTING}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     options = parser.parse_args()
     for folder in (options.work, RESULTS):
         folder.mkdir(exist_ok=True)
     runner = {}
     for part in options.parts:
-        for model, stream, method in PARTS[part]:
+        for model, stream, method in parts[part]:
             file = file_of(model, stream, method)
             claim = options.work / f"{file.stem}.running"  # delete these after a kill
             if file.exists() or claim.exists():

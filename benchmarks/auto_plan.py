@@ -21,6 +21,11 @@ METHODS = {
     "no gradient": AUTO | {"method": "source"},
     "equal weights": AUTO | {"confidence_power": 0},
     "with attent": AUTO | {"method": "attent+zerosiam"},
+    # For the verdict, which must also know a run that did harm.
+    "map alone": {"method": "recolour", "recolour": "patches"},
+    "cfa": {"method": "cfa", "optimizer": "adam", "lr": 0.005},
+    "tent": {"method": "tent", "optimizer": "adam", "lr": 0.003},
+    "hot tent": {"method": "tent", "optimizer": "adam", "lr": 0.02},
     **dict.fromkeys(["always the map", "no map", "no memory", "no own past", "no gate"], AUTO),
 }
 
@@ -64,6 +69,18 @@ def beside(*methods):
     return [(model, stream, method) for method in methods for model, stream in COMPARED]
 
 
+# The estimate of a run's gain is fitted on these, which share no photo with any other stream.
+_EXTRA = ["speckle_noise:5", "gaussian_blur:5", "spatter:5", "saturate:3"]
+_TUNING = [f"shuffled-{512 + 64 * n} {name} 192" for n, name in enumerate(_EXTRA)]
+_TUNING_SORTED = [f"tuning_sorted {name} 192" for name in _EXTRA[:3]]
+FITTING = (
+    runs("vit-s", _TUNING + _TUNING_SORTED, ["source", "map alone", "tent", "fast"])
+    + runs("vit-s", _TUNING[:2] + _TUNING_SORTED[:2], ["auto", "cfa"])
+    + runs("vit-s", _TUNING[1:], ["hot tent"])
+    + runs("dinov2-pacs", ["art clean 192", "art speckle_noise:5 192"], ["source", "fast", "tent"])
+    + runs("dinov2-pacs", ["art clean 192"], ["map alone", "hot tent"])
+)
+
 PARTS = {
     "real": runs("dinov2-pacs", [SKETCH, "photos clean 336"]) + runs("dinov2-trailcam", [NIGHT]),
     "feeds": runs("vit-s", [*SORTED, *shuffled(FOUR, 256), *SKEWED, MIXED, *CLEAN]),
@@ -86,6 +103,13 @@ PARTS = {
     + runs("vit-s", CLEAN[:2], ["no gate"])
     + runs("vit-s", RETURNS[:2], ["no memory"])
     + runs("vit-s", CAMERAS[:32], ["no own past"]),
+    "risky": runs("vit-s", SORTED, ["tent"])
+    + runs("vit-s", [SORTED[0], SKEWED[1], SKEWED[3]], ["cfa"])
+    + runs("vit-s", shuffled(FOUR[2:], 256), ["hot tent"])
+    + runs("vit-s", [*SKEWED[:2], SORTED[2]], ["map alone"])
+    + runs("dinov2-pacs", [SKETCH], ["map alone", "hot tent", "tent"])
+    + runs("dinov2-trailcam", [NIGHT], ["map alone", "hot tent", "fast"]),
+    "risky others": runs("siglip", shuffled(FOUR[:2], 256), ["hot tent"]),
     "others clean": runs("augreg2", CLEAN) + runs("siglip", CLEAN),
     "mild vit-b": runs("vit-b", shuffled(MILD, 128)),
 }

@@ -18,8 +18,14 @@ from attent_jax.data.labels.matching import match_labels
 
 SCENES, CLEAN_FRAMES = 16, 16
 _REPORTED_PHOTOS = 512  # after shuffling; the others are for tuning
-_REPORTED_CLASSES = range(4, 10)
-_FOLDERS = {"sketch": "pacs/sketch", "night": "trailcam/night", "photos": "pacs/photo-test"}
+_TUNING_PHOTOS = 384
+_REPORTED_CLASSES, _TUNING_CLASSES = range(4, 10), range(4)
+_FOLDERS = {
+    "sketch": "pacs/sketch",
+    "art": "pacs/art",
+    "night": "trailcam/night",
+    "photos": "pacs/photo-test",
+}
 
 
 class Stream(NamedTuple):
@@ -37,7 +43,7 @@ class Streams:
     def _clean(self, folder, preprocess=None):
         opened = open_images(str(self.data / folder), DataSettings(preprocess=preprocess))
         [segment], model = opened.segments_for(self.checkpoint), self.checkpoint
-        first = _REPORTED_PHOTOS if folder == "imagenet-val" else None
+        first = _REPORTED_PHOTOS + _TUNING_PHOTOS if folder == "imagenet-val" else None
         self.order = segment.order.tolist() if first else self.order
         batches = list(load_batches([replace(segment, order=segment.order[:first])], 64))
         names = None if model.config.classes == 1000 else model.class_names
@@ -64,7 +70,9 @@ class Streams:
             return frames, labels[[other] * count]
         own, classes = self.clean("imagenette", "none")
         places = [np.flatnonzero(classes == x) for x in np.unique(classes)[_REPORTED_CLASSES]]
-        if kind == "sorted":
+        if kind == "tuning_sorted":
+            places = [np.flatnonzero(classes == x) for x in np.unique(classes)[_TUNING_CLASSES]]
+        if "sorted" in kind:
             return own[np.concatenate(places)], classes[np.concatenate(places)]
         # Nine in ten of one class. It has only 50 photos, so they come again, cropped anew.
         common, is_rare = np.resize(places[int(number)], count), rng.random(count) < 0.1
