@@ -1,5 +1,7 @@
 """Real models, against what transformers and PyTorch computed from them."""
 
+import json
+import re
 from dataclasses import replace
 
 import jax
@@ -109,12 +111,14 @@ def test_the_recipe_wins_back_photos_that_low_contrast_has_lost(attent, tmp_path
 
 def test_the_demo_reports_and_draws_without_overwriting(attent, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(demo, "_STEPS", 1)
-    monkeypatch.setattr(demo, "_SHOWN", 1)
+    monkeypatch.setattr(demo, "_IMAGES", 16)
     (tmp_path / "attent-demo.png").write_text("mine")
-    output = attent("demo")
-    assert "illustration" in output
-    assert any(line.startswith("chelsea") and "cat" in line for line in output.splitlines())
+    counts = re.search(r"model (\d+)\. Adapting won (\d+) .* lost (\d+) ", attent("demo"))
+    lost, won_back, newly_lost = map(int, counts.groups())
+    assert lost >= won_back > newly_lost
+    verdict = json.loads((tmp_path / "attent-demo-2/run/score.json").read_text())
+    assert verdict["gain"] == pytest.approx(100 * (won_back - newly_lost) / 16)
+    assert (tmp_path / "attent-demo-2/run/report.html").read_text().count("data:image/jpeg") > 2
     assert (tmp_path / "attent-demo.png").read_text() == "mine"
     assert Image.open(tmp_path / "attent-demo-2.png").width > 800
 

@@ -33,7 +33,8 @@ def add_flags(parser: Any, settings: Any) -> None:
         elif not field.metadata:
             continue  # the command itself fills it in
         elif field.metadata.get("positional"):
-            parser.add_argument(field.name, **_options(field))
+            count = None if field.default is MISSING else "?"
+            parser.add_argument(field.name, nargs=count, **_options(field))
         else:
             parser.add_argument(
                 flag_of(field.name),

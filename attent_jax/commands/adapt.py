@@ -1,6 +1,7 @@
 """`attent adapt`: one pass over a stream, predicting each batch and then learning from it."""
 
 import logging
+import shlex
 from dataclasses import replace
 from functools import cache
 
@@ -71,5 +72,7 @@ def adapt(settings: Adapt) -> None:
             say(f"{segment['corruption'] or 'clean'}: {outcome(segment)}")
     if "choices" in result:
         say(in_a_sentence(result["choices"]))
+    if result["error"] is None and choice.settings.method != "source":
+        say(f"To see whether it helped: attent score {shlex.quote(settings.out)}")
     state = "is" if worked else "was already finished, and is"
     say(f"{choice.settings.method}: {outcome(result)}. The run {state} in {workspace.out}")

@@ -7,7 +7,15 @@ from attent_jax.commands.grids.keys import Overrides
 from attent_jax.core import settings as shared
 from attent_jax.core.errors import InputError
 from attent_jax.core.revisions import REVISION
-from attent_jax.core.settings import Checked, DataSettings, check_range, flag_of, required, setting
+from attent_jax.core.settings import (
+    Checked,
+    DataSettings,
+    check_range,
+    flag_of,
+    optional_positional,
+    required,
+    setting,
+)
 
 Paths = Sequence[str]
 
@@ -18,7 +26,7 @@ _MOST_IMAGES = 2**28  # over all steps of training, whose order is held in memor
 
 @dataclass(frozen=True)
 class Demo:
-    """Watch a real ViT recover on a few corrupted photos. Needs no data."""
+    """Watch a real ViT win back the answers that a corruption cost it. Needs no data."""
 
     data: str | None = setting(None, "your own photos, in place of the bundled ones", "DIR")
     corrupt: str = setting("fog:5", "the corruption to recover from", "NAME:SEVERITY")
@@ -31,6 +39,7 @@ class Adapt:
     data: str = required(_DATA_HELP, "DIR")
     out: str = required("a folder for the run: a new one, or one to go on in", "RUN")
     stats: str | None = setting(None, _STATS_HELP, "STATS")
+    baseline: bool = setting(False, "also record the unadapted model's answers, for `score`")
     model: shared.ModelSettings = shared.ModelSettings()
     method: shared.MethodSettings = shared.MethodSettings()
     corruption: shared.CorruptionSettings = shared.CorruptionSettings()
@@ -45,6 +54,28 @@ class Adapt:
     def __post_init__(self) -> None:
         if self.scoring.reconstruction and self.stream.stream == "mixed":
             raise InputError("--reconstruction scores corruptions apart: give another --stream")
+
+
+@dataclass(frozen=True)
+class Score(Checked):
+    """Say whether a run did better than the unadapted model, with no labels or with a few."""
+
+    run: str = required("the --out of `adapt`", "RUN", positional=True)
+    other: str | None = optional_positional("compare with this run of the same images", "OTHER")
+    labels: str | None = setting(None, "to_label.csv, partly filled in, or any labels file", "FILE")
+    image_column: str | None = setting(None, "the images' column in --labels", "NAME")
+    label_column: str | None = setting(None, "the labels' column in --labels", "NAME")
+    label_names: str | None = setting(None, "the names of labels that are numbers", "FILE")
+    first_label: int | None = setting(None, "whether numbered labels count from 0 or 1", "N", 0, 1)
+    data: str | None = setting(None, "the run's images, if they have moved since", "DIR")
+    model: str | None = setting(None, "the run's model, if it has moved since", "M")
+    classes: str | None = setting(None, "the run's --classes, if that file has moved", "FILE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("image_column", "label_column", "label_names", "first_label"):
+            if self.labels is None and getattr(self, name) is not None:
+                raise InputError(f"{flag_of(name)} says how to read --labels: give that too")
 
 
 @dataclass(frozen=True)
@@ -223,6 +254,7 @@ class Corrupt(Checked):
 COMMANDS = (
     Demo,
     Adapt,
+    Score,
     Drift,
     Export,
     Collect,

@@ -29,6 +29,7 @@ from attent_jax.engine.loop import engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.catalogue import Conditions, Subject
 from attent_jax.methods.choice import MethodChoice, choose_method, images_a_step
+from attent_jax.methods.wrappers.baseline import with_baseline
 from attent_jax.methods.wrappers.reconstruction import with_reconstruction
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
@@ -59,8 +60,9 @@ def method_of(settings: Adapt, subject: Callable[[], Subject] = Subject) -> Meth
 def result_settings(settings: Adapt) -> dict[str, Any]:
     """Returns the settings that can change the result, by their flags, each in one spelling."""
     groups = (settings.model, method_of(settings).settings, settings.corruption, settings.stream)
-    flat = {"data": settings.data, "stats": settings.stats}
+    flat: dict[str, Any] = {"data": settings.data, "stats": settings.stats}
     flat |= identity(RUN_FIELDS, *groups, settings.reading, settings.scoring, settings.compute)
+    flat |= {"baseline": True} if settings.baseline else {}
     return flat | {"corrupt": ",".join(map(str, corruptions_of(settings))) or None}
 
 
@@ -141,7 +143,9 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
     method = choice.build(plan.model)
     if reconstructs := settings.scoring.reconstruction:
         method = with_reconstruction(method, plan.model)
-    program = (choice.program, reconstructs, config, plan.slicing, compute)
+    if settings.baseline:
+        method = with_baseline(method, plan.model)
+    program = (choice.program, reconstructs, settings.baseline, config, plan.slicing, compute)
     engine = engine_for(program, method.step, group, plan.batch_size, config.head)
     job, names = job_of(settings, inputs), inputs.checkpoint.class_names
 
@@ -149,6 +153,11 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
         totals = outcome.progress.totals
         is_multi_label = config.head == Head.SIGMOIDS
         files.write_predictions(folder, outcome.rows("predictions"), is_multi_label)
+        if settings.baseline:
+            (folder / files.BASELINE).mkdir()
+            files.write_predictions(
+                folder / files.BASELINE, outcome.rows("baseline"), is_multi_label
+            )
         files.write_steps(folder, outcome.rows("steps"))
         if "first_shift" in totals:
             shifts = entropy_shifts(totals)

@@ -78,7 +78,12 @@ class Scorer:
             row["choice"] = CHOICES[int(metrics["choice"])]
         row |= {"step": number, "segment": first, "images": len(rows), "error": error}
         after = totals | {name: totals.get(name, 0) + added for name, added in sums.items()}
-        return after, {"predictions": rows, "steps": [row]}
+        tables: dict[str, Any] = {"predictions": rows, "steps": [row]}
+        if "baseline_predictions" in metrics:
+            fields = ("predictions", "confidences", "present")
+            answers: Any = {name: metrics[f"baseline_{name}"][step.mask] for name in fields}
+            tables["baseline"] = self._predictions(step._replace(**answers))
+        return after, tables
 
     def _predictions(self, step: Step) -> list[Prediction]:
         segment, first = self._segments[step.batch.segment], self._first_part[step.batch.segment]

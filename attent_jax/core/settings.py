@@ -48,6 +48,10 @@ def required(help: str, metavar: str, *, positional: bool = False) -> Any:
     return field(metadata={"help": help, "metavar": metavar, "positional": positional})
 
 
+def optional_positional(help: str, metavar: str) -> Any:
+    return field(default=None, metadata={"help": help, "metavar": metavar, "positional": True})
+
+
 def value_type(setting: Field) -> Any:
     """Returns a setting's type, without the None that stands for "not given"."""
     return get_args(setting.type)[0] if NoneType in get_args(setting.type) else setting.type

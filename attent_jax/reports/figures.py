@@ -1,45 +1,27 @@
-"""The pictures of one run: photos beside their attention maps, and the drift score."""
+"""The pictures of one run: the answers that it won back, and its drift score."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool
+
+Lost = Bool[np.ndarray, "images"]
 
 
-class Panel(NamedTuple):
-    file: str
-    image: UInt8[np.ndarray, "height width 3"]
-    attention: Float[np.ndarray, "grid grid"]
-    prediction: str
-    confidence: float
-
-    @property
-    def caption(self) -> str:
-        return f"{self.prediction} {self.confidence:.0%}"
-
-
-def save_attention_figure(columns: Mapping[str, Sequence[Panel]], title: str, path: Path) -> None:
-    """Draws a row for each photo, and in each column the input and then its map."""
+def save_recovery_figure(unadapted: Lost, adapted: Lost, corruption: str, path: Path) -> None:
     from matplotlib.figure import Figure  # slow to import
 
-    rows = len(next(iter(columns.values())))
-    figure = Figure(figsize=(3.4 * len(columns), 1.9 * rows + 0.7), layout="constrained")
-    figure.suptitle(f"{title}: the input, and where the class token looks")
-    parts = figure.subfigures(1, len(columns), wspace=0.04, squeeze=False)[0]
-    for part, (heading, panels) in zip(parts, columns.items(), strict=True):
-        part.suptitle(heading, fontweight="bold")
-        for (left, right), panel in zip(part.subplots(rows, 2, squeeze=False), panels, strict=True):
-            left.imshow(panel.image)
-            left.set_title(panel.caption, fontsize=9, loc="left").set_parse_math(False)
-            # A few patches soak up attention wherever they lie, and would leave the rest black.
-            brightest = np.quantile(panel.attention, 0.97)
-            right.imshow(panel.attention, cmap="magma", vmax=brightest, interpolation="bilinear")
-            left.set_axis_off()
-            right.set_axis_off()
+    figure = Figure(figsize=(8.5, 3), layout="constrained")
+    panel = figure.add_subplot(xlabel="images seen", ylabel="answers lost")
+    panel.set_title(f"Answers under {corruption} that differ from the clean photo's", loc="left")
+    for lost, name, colour in ((unadapted, "unadapted", "C3"), (adapted, "auto recipe", "C0")):
+        panel.plot([0, *lost.cumsum()], color=colour, label=f"{name}: {lost.sum()} of {len(lost)}")
+    panel.legend(frameon=False)
+    panel.spines[["top", "right"]].set_visible(False)
     with path.open("xb") as file:
-        figure.savefig(file, format="png", dpi=90)
+        figure.savefig(file, format="png", dpi=100)
 
 
 def save_drift_figure(steps: Iterable[Mapping[str, Any]], path: Path) -> None:

@@ -30,12 +30,36 @@ class LabelsFile(NamedTuple):
     columns: Columns = Columns()
 
 
+class Labels(NamedTuple):
+    texts: dict[int, str]  # as the table spells them, by the image's place
+    numbering: Numbering = Numbering()  # any names that it gives to numbers
+    strangers: Sequence[str] = ()  # names in it that are of no image
+
+
 def read_labels(table: LabelsFile, files: Sequence[str]) -> tuple[list[str], Numbering]:
-    """Returns the label of each of `files` as the table spells it, and any names of numbers."""
-    path, find = table.path, image_finder(files)
-    rows = _read_rows(path, find)
+    """Returns the label of each of `files`."""
+    find = image_finder(files)
+    labels = labels_of(table, read_rows(table.path, find), files, find)
+    if missing := [file for index, file in enumerate(files) if index not in labels.texts]:
+        raise InputError(
+            f"{table.path} has no label for {len(missing)} of the images, such as {missing[0]}: "
+            "add their rows, or move them away"
+        )
+    warn_of_strangers(table.path, labels)
+    return [labels.texts[index] for index in range(len(files))], labels.numbering
+
+
+def warn_of_strangers(path: Path, labels: Labels) -> None:
+    if names := labels.strangers:
+        log.warning(f"{len(names)} rows of {path} name no image in the data, such as {names[0]!r}")
+
+
+def labels_of(table: LabelsFile, rows: Sequence[Row], files: Sequence[str], find: Finder) -> Labels:
+    """Returns the labels that the table's rows give, which may be of only some of `files`."""
+    path = table.path
     if not _images_named(rows, find):
-        return _read_bare_labels(path, [cell for row in rows for cell in row], files), Numbering()
+        bare = _read_bare_labels(path, [cell for row in rows for cell in row], files)
+        return Labels(dict(enumerate(bare)))
 
     file_column = _file_column(table, rows, find)
     named = [(find(cell_at(row, file_column)), row) for row in rows]
@@ -50,22 +74,15 @@ def read_labels(table: LabelsFile, files: Sequence[str]) -> tuple[list[str], Num
             raise InputError(
                 f"{path} gives {files[image]} two labels, {labels[image]!r} and {label!r}: keep one"
             )
-    if missing := [file for index, file in enumerate(files) if index not in labels]:
-        raise InputError(
-            f"{path} has no label for {len(missing)} of the images, such as {missing[0]}: add "
-            "their rows, or move them away"
-        )
-    if unused := [row for image, row in named[first:] if image is None]:
-        example = cell_at(unused[0], file_column)
-        log.warning(f"{len(unused)} rows of {path} name no image in the data, such as {example!r}")
-    return [labels[index] for index in range(len(files))], numbering
+    strangers = [cell_at(row, file_column) for image, row in named[first:] if image is None]
+    return Labels({image: text for image, text in labels.items() if text}, numbering, strangers)
 
 
 def _images_named(rows: Sequence[Row], find: Finder) -> int:
     return len({find(cell) for row in rows if len(row) > 1 for cell in row} - {None})
 
 
-def _read_rows(path: Path, find: Finder) -> list[Row]:
+def read_rows(path: Path, find: Finder) -> list[Row]:
     if path.suffix.lower() == ".parquet":
         import pyarrow.parquet  # slow to import
 

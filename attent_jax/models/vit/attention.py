@@ -12,7 +12,7 @@ ENTROPY, WEIGHTS = "attention_entropy", "attention_weights"
 
 
 class PlainAttention(nn.Module):
-    """The definition. It also sows its weights, for pictures and attention reconstruction."""
+    """The definition. It also sows its weights, for attention reconstruction."""
 
     def __call__(self, query: Heads, key: Heads, value: Heads) -> Heads:
         weights = nn.softmax(product("...qd,...kd->...qk", query, key))

@@ -1,0 +1,177 @@
+"""`attent score`: did a run help?"""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from attent_jax.commands import runs
+from attent_jax.commands.options import Score
+from attent_jax.commands.reopening import FinishedRun
+from attent_jax.core.errors import InputError
+from attent_jax.core.logits import Head
+from attent_jax.core.paths import as_path
+from attent_jax.core.progress import say
+from attent_jax.core.schemas import read_json
+from attent_jax.core.settings import MethodSettings, ScoringSettings
+from attent_jax.core.storage import replacing, write_json
+from attent_jax.data.labels.columns import Columns
+from attent_jax.data.labels.label_files import LabelsFile
+from attent_jax.data.labels.names import are_imagenet, display_names, fold
+from attent_jax.data.labels.numbering import read_numbering
+from attent_jax.engine.device_groups import all_devices
+from attent_jax.engine.tasks import run_task
+from attent_jax.engine.workspace import Workspace
+from attent_jax.reports.run_folder import BASELINE, PREDICTIONS, RESULT, RUN, STEPS, read_table
+from attent_jax.reports.verdict import to_label
+from attent_jax.reports.verdict.answers import (
+    Answer,
+    Answers,
+    Change,
+    Comparison,
+    aligned,
+    read_answers,
+)
+from attent_jax.reports.verdict.judging import FORMAT_VERSION, SCORE, judge
+from attent_jax.reports.verdict.naming import names_of, word_for_neither
+from attent_jax.reports.verdict.page import MOST_CARDS, REPORT, report_page
+
+log = logging.getLogger(__name__)
+
+
+def score(settings: Score) -> None:
+    moved = {name: getattr(settings, name) for name in ("data", "model", "classes")}
+    run = FinishedRun(settings.run, moved)
+    other = None if settings.other is None else FinishedRun(settings.other, {})
+    numbering = read_numbering(settings.label_names, settings.first_label)
+    if settings.labels is not None and not as_path(settings.labels).exists():
+        raise InputError(f"--labels {settings.labels} does not exist: check the path")
+    if (run.folder / SCORE).exists():
+        read_json(run.folder / SCORE, "move it away", newest=FORMAT_VERSION)
+    ours = read_answers(run.folder, run.result)
+    comparison = Comparison(ours, _of_other(run, other, ours) if other else _baseline(run))
+
+    is_multi_label = "present" in read_table(run.folder / PREDICTIONS, ())
+    shown = comparison.changes[:MOST_CARDS]
+    class_names, pictures = _class_names_and_pictures(run, shown, is_multi_label)
+    names = names_of(comparison, class_names)
+    if settings.labels is None:
+        labels = {file: x for file, x in zip(ours.files, ours.labels, strict=True) if x}
+    else:
+        columns, model = Columns(settings.image_column, settings.label_column), run.checkpoint
+        table = LabelsFile(as_path(settings.labels), columns)
+        classes = to_label.Classes(model.class_names, model.config.classes, is_multi_label)
+        labels = to_label.read_some_labels(table, numbering, comparison, names, classes)
+        _warn_of_gaps(table.path, comparison.changes, labels)
+    judgement = judge(comparison, labels, not is_multi_label and _can_estimate(run, other))
+
+    compared_with = settings.other or "the unadapted model"
+    texts = {
+        "title": f"{settings.run} compared with {compared_with}",
+        "ours": "this run",
+        "baseline": "other run" if other else "unadapted",
+        "neither": word_for_neither(class_names or list(names.values())),
+    }
+    steps = read_table(run.folder / STEPS, ["images"])
+    page = report_page(comparison, judgement, names, labels, pictures, steps, texts)
+    rows = [to_label.row_of(change, comparison, names) for change in comparison.changes]
+    listed, is_edited = to_label.write_list(run.folder, rows)
+    with replacing(run.folder / REPORT) as file:
+        file.write(page)
+    write_json(run.folder / SCORE, judgement.as_json(settings.other or "baseline"))
+
+    say(judgement.in_a_sentence(), f"The report is {run.folder / REPORT}")
+    if is_edited and settings.labels is None:
+        say(f"{listed} has been edited. To use its labels, give it with --labels.")
+    elif judgement.basis != "exact":
+        more = "more images" if judgement.labels_used else "the first 30 images"
+        say(
+            f"To measure it better, label {more} there or in {listed}, and give the file with --labels."
+        )
+
+
+def _baseline(run: FinishedRun) -> Answers:
+    """Reads the source model's answers. If they were not recorded, it makes a run of them."""
+    folder = run.folder / BASELINE
+    if not run.settings.baseline and not (folder / RESULT).exists():
+        plain = {"method": MethodSettings("source"), "scoring": ScoringSettings(), "stats": None}
+        settings = replace(run.settings, **plain)  # type: ignore[arg-type]
+        try:
+            inputs = runs.Inputs(run.checkpoint, run.images, None, None)
+        except InputError as error:
+            raise InputError(
+                f"{run.folder} has no baseline, so its model and data are needed (--model, "
+                f"--data): {error}"
+            ) from error
+        task = runs.as_task(settings, inputs, all_devices())._replace(title="baseline")
+        run_task(task, Workspace(folder, RUN), None)
+    return read_answers(folder, run.result)
+
+
+def _of_other(run: FinishedRun, other: FinishedRun, ours: Answers) -> Answers:
+    both, results = f"{run.folder} and {other.folder}", (run.result, other.result)
+    theirs = aligned(ours, read_answers(other.folder, other.result), results, both)
+    if set(run.result["fingerprints"]["data"]) != set(other.result["fingerprints"]["data"]):
+        raise InputError(
+            f"{both} are runs of different images or labels, under the same names: compare runs "
+            "with the same --data and --labels"
+        )
+    is_drawn = any(part["origin"] == "regenerated" for part in run.result["segments"])
+    draws = {(x["settings"]["seed"], x["fingerprints"].get("frost")) for x in results}
+    if is_drawn and len(draws) > 1:
+        raise InputError(
+            f"{both} are runs of different images, as their corruptions were drawn apart: compare "
+            "runs with the same --seed and --frost"
+        )
+    is_configured_alike = _share(run, other, "model_configuration")
+    if not is_configured_alike and _classes_of(run) != _classes_of(other):
+        raise InputError(f"the models of {both} have different classes: compare models that agree")
+    return theirs
+
+
+def _share(run: FinishedRun, other: FinishedRun, fingerprint: str) -> bool:
+    return run.result["fingerprints"].get(fingerprint) == other.result["fingerprints"].get(
+        fingerprint
+    )
+
+
+def _classes_of(run: FinishedRun) -> object:
+    names, config = run.checkpoint.class_names, run.checkpoint.config
+    if are_imagenet(names, config.classes):
+        return "ImageNet's"
+    return config.head == Head.SIGMOIDS, list(map(fold, display_names(names, config.classes)))
+
+
+def _can_estimate(run: FinishedRun, other: FinishedRun | None) -> bool:
+    """The estimate was fitted to a run beside its own source model, and reads probabilities."""
+    if other and not (other.settings.method.method == "source" and _share(run, other, "weights")):
+        return False
+    return bool(run.result.get("confidence_is_probability", True))
+
+
+def _class_names_and_pictures(
+    run: FinishedRun, changes: Sequence[Change], needs_names: bool
+) -> tuple[Sequence[str], Iterator[np.ndarray | None]]:
+    """A verdict needs neither the model nor the data, so a run can be scored away from them."""
+    names: Sequence[str] = ()
+    try:
+        names = display_names(run.checkpoint.class_names, run.checkpoint.config.classes)
+        return names, run.pixels_at([change.rows[0] for change in changes])
+    except InputError as error:
+        if needs_names and not names:
+            raise
+        log.warning(f"the report shows no images without the run's --model and --data: {error}")
+        return names, iter([None] * len(changes))
+
+
+def _warn_of_gaps(path: Path, changes: Sequence[Change], labels: Mapping[str, Answer]) -> None:
+    labelled = [n for n, change in enumerate(changes) if change.file in labels]
+    if changes and not labelled:
+        log.warning(f"{path} labels no image whose answer changed: fill in its column of labels")
+    elif gaps := [x.file for x in changes[: max(labelled, default=0)] if x.file not in labels]:
+        log.warning(
+            f"{path} skips {len(gaps)} of the list's images, such as {gaps[0]}. They might go "
+            "either way, which widens the interval: label the list from its top, without gaps"
+        )

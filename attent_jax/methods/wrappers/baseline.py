@@ -1,0 +1,42 @@
+"""`--baseline`: the source model's answers, recorded beside any method's."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from attent_jax.core.contracts import Batch, Frozen, Method, Model, StepInfo
+from attent_jax.core.logits import Head, head_of
+from attent_jax.core.states import Wrapped
+
+
+def _answered_at_rest(before: Any, after: Any) -> Bool[Array, ""]:
+    """Returns whether the step between these states answered as the source model."""
+    if not isinstance(after, Wrapped):
+        return jnp.array(False)
+    if after.name == "gather":  # it answers before it learns
+        return _answered_at_rest(before.inner, before.inner)
+    return ~after.own.adapting if after.name in ("steering", "auto") else jnp.array(False)
+
+
+def with_baseline(method: Method, model: Model) -> Method:
+    """Adds metrics with a row for each image. They cost a forward pass, and none at rest."""
+    head = head_of(model)
+
+    def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
+        after, info = method.step(frozen, state, batch)
+        logits = jax.lax.cond(
+            _answered_at_rest(state, after),
+            lambda: info.logits,
+            lambda: model(frozen.weights, batch.images).logits,
+        )
+        present = head.present(logits)
+        answers = {
+            "baseline_predictions": logits.argmax(axis=-1),
+            "baseline_confidences": head.probabilities(logits).max(axis=-1),
+            "baseline_present": present if head == Head.SIGMOIDS else present[:, :1],
+        }
+        return after, info._replace(metrics=info.metrics | jax.tree.map(batch.rows.gather, answers))
+
+    return method._replace(step=step)

@@ -1,0 +1,1 @@
+"""Did a run help? Two sets of answers compared, with no labels, a few or all."""

@@ -1,0 +1,166 @@
+"""`report.html`: one file, which needs no network. Users' text reaches it only as JSON."""
+
+import base64
+import html
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.resources import files
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from attent_jax.core.storage import digest
+from attent_jax.reports.run_folder import as_cell
+from attent_jax.reports.verdict.answers import Answer, Change, Comparison
+from attent_jax.reports.verdict.judging import Judgement, verdict_on
+from attent_jax.reports.verdict.to_label import COLUMNS, row_of
+
+REPORT, MOST_CARDS = "report.html", 300
+_SIDE, _PICTURE_BYTES, _LABEL_BYTES = 224, 6_000_000, 2_000_000  # so that it stays under 10 MB
+_POINTS, _CLASSES = 240, 10  # along the stream; on each side of the table
+
+Pixels = UInt8[np.ndarray, "height width 3"]
+
+
+def _as_url(pixels: Pixels | None) -> str:
+    if pixels is None:
+        return ""
+    image = Image.fromarray(pixels)
+    image.thumbnail((_SIDE, _SIDE))
+    image.save(file := io.BytesIO(), "JPEG", quality=75)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _pictures(images: Iterable[Pixels | None]) -> list[str]:
+    found, size = [], 0
+    for url in map(_as_url, islice(images, MOST_CARDS)):
+        if (size := size + len(url)) > _PICTURE_BYTES:
+            break
+        found.append(url)
+    return found
+
+
+def _choices(change: Change, comparison: Comparison, names: Mapping[Answer, str]) -> list[Any]:
+    choices: dict[Answer, dict[str, Any]] = {}
+    for side, run in (("ours", comparison.ours), ("baseline", comparison.baseline)):
+        for row in change.rows:
+            if (answer := run.answers[row]) and answer not in choices:
+                choices[answer] = {
+                    "name": names[answer],
+                    "cell": as_cell(names[answer]),
+                    "side": side,
+                    "confidence": round(float(run.confidences[row]), 2),
+                    "effect": comparison.effect(change, answer),
+                }
+    return list(choices.values())
+
+
+def _stream(comparison: Comparison, steps: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
+    """Sums up the steps in at most `_POINTS` stretches."""
+    sizes = np.array(steps["images"], int)
+    ends, blank = sizes.cumsum(), [""] * len(sizes)
+    changed = np.array(comparison.ours.answers) != np.array(comparison.baseline.answers)
+    by_state = [{"0": "source", "1": "adapt"}.get(x, "") for x in steps.get("adapting", blank)]
+    choices, drifts, points = steps.get("choice", by_state), steps.get("drift", blank), []
+    for part in np.array_split(np.arange(len(sizes)), min(_POINTS, len(sizes))):
+        start, end = int(ends[part[0]] - sizes[part[0]]), int(ends[part[-1]])
+        drift = [float(drifts[n]) for n in part if drifts[n] and np.isfinite(float(drifts[n]))]
+        chosen = Counter(
+            choices[n] for n in part if choices[n] and (drifts[n] or "drift" not in steps)
+        )
+        points.append(
+            {
+                "start": start,
+                "end": end,
+                "changed": round(100 * float(changed[start:end].mean()), 1),
+                "drift": round(float(np.mean(drift)), 2) if drift else None,
+                "choice": max(chosen, key=chosen.__getitem__, default=None),
+            }
+        )
+    return points
+
+
+def _classes(
+    comparison: Comparison, names: Mapping[Answer, str], labels: Mapping[str, Answer]
+) -> list[dict[str, Any]]:
+    """Ranks classes by the right answers that they won if all is labelled, or else by answers."""
+    before, after = Counter(comparison.baseline.answers), Counter(comparison.ours.answers)
+    is_exact, moved = all(x.file in labels for x in comparison.changes), Counter[Answer]()
+    for change in comparison.changes if is_exact else ():
+        moved[labels[change.file]] += comparison.effect(change, labels[change.file])
+    if not is_exact:
+        moved.update(after)
+        moved.subtract(before)
+    ranked = moved.most_common()
+    ends = [x for x in ranked[:_CLASSES] if x[1] > 0] + [
+        x for x in ranked[::-1][:_CLASSES] if x[1] < 0
+    ]
+    return [{"name": names[x], "before": before[x], "after": after[x], "net": n} for x, n in ends]
+
+
+def report_page(
+    comparison: Comparison,
+    judgement: Judgement,
+    names: Mapping[Answer, str],
+    labels: Mapping[str, Answer],
+    images: Iterable[Pixels | None],
+    steps: Mapping[str, Sequence[str]],
+    texts: Mapping[str, str],
+) -> bytes:
+    """`images` are of the first changes. `texts` name the run, its baseline and "neither"."""
+
+    def row(change: Change) -> list[Any]:
+        label = labels.get(change.file)
+        given = {
+            run.answers[n] for run in (comparison.ours, comparison.baseline) for n in change.rows
+        }
+        text = "" if label is None else names[label] if label in given else texts["neither"]
+        return list(map(as_cell, row_of(change, comparison, names, text)))
+
+    changes, pictures = comparison.changes, _pictures(images)
+    cards = [
+        {"file": x.file, "picture": url, "choices": _choices(x, comparison, names), "row": row(x)}
+        for x, url in zip(changes, pictures, strict=False)
+    ]
+    # A download must give the page's interval, so it also has the labels of images not shown.
+    later: Any = [row(change) for change in changes[len(cards) :] if change.file in labels]
+    contents = {
+        "key": digest([row_of(change, comparison, names) for change in changes]),
+        "texts": texts,
+        "columns": COLUMNS,
+        "images": comparison.images,
+        "changed": comparison.changed,
+        "gain": judgement.gain,
+        "isEstimate": judgement.basis == "estimated",
+        "isExact": judgement.basis == "exact",
+        "weights": [len(change.rows) for change in changes],
+        "effects": [
+            comparison.effect(x, labels[x.file]) if x.file in labels else None for x in changes
+        ],
+        "cards": cards,
+        "later": later if len(_as_script(later)) < _LABEL_BYTES else None,
+        "stream": _stream(comparison, steps),
+        "classes": _classes(comparison, names, labels),
+    }
+    parts = {
+        "verdict": verdict_on(judgement.gain),
+        "sentence": html.escape(judgement.in_a_sentence()),
+        "data": _as_script(contents),
+        "style": _shipped("page.css"),
+        "script": _shipped("page.js"),
+    }
+    return re.sub(r"\{\{ (\w+) }}", lambda found: parts[found[1]], _shipped("page.html")).encode()
+
+
+def _as_script(contents: object) -> str:
+    return json.dumps(contents, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _shipped(name: str) -> str:
+    return (files(__package__) / name).read_text(encoding="utf-8")

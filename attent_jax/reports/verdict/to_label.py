@@ -1,0 +1,169 @@
+"""`to_label.csv`: the list that a user fills in, and reading it back, or any other labels file."""
+
+import io
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from attent_jax.core.errors import InputError
+from attent_jax.core.storage import replacing
+from attent_jax.data.dataset import Dataset, Numbering
+from attent_jax.data.labels.columns import Columns
+from attent_jax.data.labels.image_names import image_finder
+from attent_jax.data.labels.label_files import (
+    Finder,
+    LabelsFile,
+    labels_of,
+    read_rows,
+    warn_of_strangers,
+)
+from attent_jax.data.labels.matching import match_label_sets, match_labels
+from attent_jax.data.labels.names import fold
+from attent_jax.data.labels.numbering import with_numbering
+from attent_jax.data.labels.tables import Row, cell_at
+from attent_jax.reports.run_folder import from_cell, read_table, write_rows
+from attent_jax.reports.verdict.answers import Answer, Change, Comparison
+from attent_jax.reports.verdict.naming import NEITHER_ANSWER, word_for_neither
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ("file", "label", "answer", "baseline_answer")
+NO_ANSWER_FITS: Answer = "neither"
+
+
+class Classes(NamedTuple):
+    names: Sequence[str] | None
+    total: int
+    is_multi_label: bool
+
+
+def row_of(
+    change: Change, comparison: Comparison, names: Mapping[Answer, str], label: str = ""
+) -> list[str]:
+    # A table's reader drops comments, and the space before a cell.
+    file = "./" * change.file.startswith(("# ", " ", "\t")) + change.file
+    runs = (comparison.ours, comparison.baseline)
+    given = (dict.fromkeys(names[run.answers[row]] for row in change.rows) for run in runs)
+    return [file, label, *(" | ".join(each) for each in given)]
+
+
+def _finder(files: Sequence[str]) -> Finder:
+    find = image_finder(files)
+    return lambda cell: found if (found := find(from_cell(cell))) is not None else find(cell)
+
+
+def _paths(folder: Path) -> Iterator[Path]:
+    yield folder / "to_label.csv"
+    yield from (folder / f"to_label-{number}.csv" for number in count(2))
+
+
+def _is_untouched(path: Path) -> bool:
+    with suppress(InputError):
+        table = read_table(path, COLUMNS)
+        return tuple(table) == COLUMNS and not any(table["label"])
+    return False
+
+
+def _lists(path: Path, rows: Sequence[Row]) -> bool:
+    """Returns whether a file that someone has edited still has these images and answers."""
+    with suppress(InputError):
+        theirs = read_rows(path, _finder([row[0] for row in rows]))[1:]
+        listed = {tuple(from_cell(cell_at(row, n)) for n in (0, 2, 3)) for row in theirs}
+        return listed >= {(row[0], row[2].strip(), row[3].strip()) for row in rows}
+    return False
+
+
+def write_list(folder: Path, rows: Sequence[Row]) -> tuple[Path, bool]:
+    """Returns the list's path, and whether someone has edited it. Such a file is never replaced."""
+    for path in _paths(folder):
+        if not path.exists() or _is_untouched(path):
+            break
+        if _lists(path, rows):
+            return path, True
+    write_rows(text := io.StringIO(), COLUMNS, rows)
+    with replacing(path) as file:
+        file.write(text.getvalue().encode())
+    return path, False
+
+
+def _as_classes(
+    texts: Sequence[str], own: Numbering, given: Numbering, classes: Classes
+) -> dict[str, Answer]:
+    if not texts:
+        return {}
+    no_records: Any = None
+    labels = Dataset("labels", 0, no_records, "", labelled=True, label_names=tuple(texts))
+    labels = with_numbering(replace(labels, numbering=own), given)
+    if not classes.is_multi_label:
+        to_class = match_labels(labels, classes.names, classes.total)
+        return {text: str(to_class(place)) for place, text in enumerate(texts)}
+    to_set = match_label_sets(labels, classes.names, classes.total)
+    spelt = (";".join(map(str, sorted(to_set(place)))) or "none" for place in range(len(texts)))
+    return dict(zip(texts, spelt, strict=True))
+
+
+def _of_other_answers(
+    cell_of: Callable[[str], Mapping[int, str]], expected: Mapping[int, Row]
+) -> set[int]:
+    """Returns the images whose row shows other answers than this comparison's."""
+    return {
+        image
+        for place in (2, 3)
+        for image, cell in cell_of(COLUMNS[place]).items()
+        if image in expected and fold(from_cell(cell)) != fold(expected[image][place])
+    }
+
+
+def read_some_labels(
+    table: LabelsFile,
+    numbering: Numbering,
+    comparison: Comparison,
+    names: Mapping[Answer, str],
+    classes: Classes,
+) -> dict[str, Answer]:
+    """Returns the label of each file that has one. Names, ids and indices may be mixed."""
+    files = list(dict.fromkeys(comparison.ours.files))
+    rows = read_rows(table.path, find := _finder(files))
+    is_ours = any(set(map(fold, COLUMNS)) <= set(map(fold, row)) for row in rows[:5])
+    if is_ours:
+        if not comparison.changes:
+            return {}
+        columns = Columns(table.columns.image or "file", table.columns.label or "label")
+        table = table._replace(columns=columns)
+    found = labels_of(table, rows, files, find)
+    warn_of_strangers(table.path, found)
+    texts = {image: from_cell(text) for image, text in found.texts.items()}
+
+    meanings = {name.strip(): x for x, name in names.items() if x and not name.isdecimal()}
+    for_neither = {NEITHER_ANSWER, word_for_neither(classes.names or ())}
+    meanings |= {text: NO_ANSWER_FITS for text in texts.values() if fold(text) in for_neither}
+    rest = sorted(set(texts.values()) - meanings.keys())
+    numbers, words = ([x for x in rest if x.isdecimal() == kind] for kind in (True, False))
+    meanings |= _as_classes(words, Numbering(), Numbering(), classes)
+    # The list shows no numbers, so there is no doubt where its user starts to count.
+    is_plain = is_ours and numbering == Numbering() and not any(map(str.isdecimal, names.values()))
+    meanings |= _as_classes(
+        numbers, found.numbering, Numbering(first=0) if is_plain else numbering, classes
+    )
+    labels = {image: meanings[text] for image, text in texts.items()}
+
+    if is_ours and NO_ANSWER_FITS in labels.values():
+        places = {file: image for image, file in enumerate(files)}
+        expected = {places[x.file]: row_of(x, comparison, names) for x in comparison.changes}
+
+        def column(name: str) -> Mapping[int, str]:
+            asked = table._replace(columns=columns._replace(label=name))
+            return labels_of(asked, rows, files, find).texts
+
+        others = _of_other_answers(column, expected)
+        if stale := {image for image in others if labels.get(image) == NO_ANSWER_FITS}:
+            log.warning(
+                f'{len(stale)} rows of {table.path} say "neither" of other answers than these '
+                f"runs', such as {files[min(stale)]}, and are left out: label those again"
+            )
+            labels = {image: label for image, label in labels.items() if image not in stale}
+    return {files[image]: label for image, label in labels.items()}
