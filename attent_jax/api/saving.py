@@ -21,6 +21,13 @@ class Snapshot(NamedTuple):
     waiting: tuple[np.ndarray, ...] = ()  # images that have been answered, and not yet learnt from
     drift: float | None = None
     collapses: int = 0
+    adapting: bool = False
+    answered: int = 0
+    learnt: int = 0
+    dropped: int = 0
+
+
+_FIGURES = Snapshot._fields[2:]  # a save of the first release has the first two
 
 
 def _header(path: Path, fix: str) -> dict[str, Any]:
@@ -30,12 +37,12 @@ def _header(path: Path, fix: str) -> dict[str, Any]:
     return header
 
 
-def write_snapshot(path: Path, job: Job, now: Snapshot) -> None:
+def write_snapshot(path: Path, job: Job, stream: str, now: Snapshot) -> None:
     check_folder(path.parent)
     if path.exists():
         _header(path, "only an older save is replaced, so name a new file")
     remove_abandoned(resolved(path).parent)
-    header = {"kind": _KIND, **job, "drift": now.drift, "collapses": now.collapses}
+    header = {"kind": _KIND, **job, "stream": stream} | {x: getattr(now, x) for x in _FIGURES}
     write_state(path, header, now.state, {"waiting": np.array(now.waiting, np.uint8)})
 
 
@@ -43,9 +50,14 @@ def revision_of_snapshot(path: Path) -> int:
     return revision_of(_header(path, _FIX), path)
 
 
+def stream_of_snapshot(path: Path) -> str:
+    return _header(path, "move it out of the autosave folder")["stream"]
+
+
 def read_snapshot(path: Path, job: Job, initial: Any) -> Snapshot:
     header = _header(path, _FIX)
     if found := difference(header, job):
         raise InputError(f"{path} was saved with {found}: make the Adapter as it was then")
     state, totals = read_state(path, initial, _FIX)
-    return Snapshot(state, tuple(totals["waiting"]), header["drift"], header["collapses"])
+    figures = {name: header[name] for name in _FIGURES if name in header}
+    return Snapshot(state, tuple(totals["waiting"]), **figures)

@@ -1,5 +1,6 @@
-"""Writing an adapted model as plain weights, for `attent export` and for `Adapter.export`."""
+"""Writing an adapted model as plain weights or ONNX, for `attent export` and `Adapter.export`."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,11 @@ import numpy as np
 
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
+from attent_jax.core.extras import check_extra
 from attent_jax.core.storage import check_folder, check_unused, staged, write_json
 from attent_jax.core.version import __version__
+from attent_jax.data.labels.names import display_names
+from attent_jax.data.pipeline import resize_for
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.edits import split_edits
 from attent_jax.models.formats.google_writer import write_npz
@@ -19,6 +23,12 @@ from attent_jax.models.heads import with_head_as_stored
 from attent_jax.models.vit.config import ViTConfig
 
 ORIGIN, FORMAT_VERSION = "adaptation.json", 1
+_ONNX_FORMAT_VERSION = 1
+_MOST_ONNX_BYTES = 2**31 - 2**24  # of one protocol buffer, less room for the graph
+
+
+def is_onnx(out: Path) -> bool:
+    return out.suffix.lower() == ".onnx"
 
 
 def _is_npz(out: Path) -> bool:
@@ -32,14 +42,20 @@ def check_exportable(adapted: Weights, out: Path) -> None:
             "`attent adapt` with a method that learns"
         )
     _, edits = split_edits(adapted)
-    if edits.maps:
+    if is_onnx(out):
+        check_extra("onnx", "an .onnx export", "onnx")
+    elif edits.maps:
         raise InputError(
             "recoloured tokens cannot be folded into a ViT's weights, because the map lies on the "
-            "residual stream and spares the class token: adapt with --recolour patches"
+            "residual stream and spares the class token: give an --out that ends in .onnx, or "
+            "adapt with --recolour patches"
         )
-    if edits.prompts is not None:
-        raise InputError("a plain ViT has no place for FOA's prompts: adapt with --method neo")
-    if not _is_npz(out):
+    elif edits.prompts is not None:
+        raise InputError(
+            "a plain ViT has no place for FOA's prompts: give an --out that ends in .onnx, or "
+            "adapt with --method neo"
+        )
+    elif not _is_npz(out):
         return check_unused(out)
     check_folder(out.parent)
     if out.exists() or out.is_symlink():
@@ -56,12 +72,12 @@ def write_adapted(
             "only a ViT can be exported, and an adapted ResNet normalises by each batch: take its "
             "parameters from the run's params folder"
         )
-    if all(np.array_equal(values, source.weights[name]) for name, values in adapted.items()):
+    if all(np.all(values == source.weights.get(name, 0)) for name, values in adapted.items()):
         raise InputError(
             "the adapted weights are the source's, because nothing was learnt or the last batch "
             "was not shifted: adapt on shifted images alone, or with --drift off"
         )
-    checkpoint = with_head_as_stored(replace(source, weights=source.weights | adapted))
+    checkpoint = replace(source, weights=source.weights | adapted)
     origin = {
         "source_model": settings["model"],
         "source_weights": source.fingerprint,
@@ -69,6 +85,10 @@ def write_adapted(
         "settings": settings,
         "attent-jax": __version__,
     }
+    if is_onnx(out):
+        _write_onnx(checkpoint, config, origin, out)
+        return
+    checkpoint = with_head_as_stored(checkpoint)
     if _is_npz(out):
         with staged(out.parent) as folder:
             write_npz(checkpoint, folder / out.name, origin)
@@ -81,3 +101,30 @@ def write_adapted(
     with staged(out, last=ORIGIN) as folder:
         write_huggingface(checkpoint, folder)
         write_json(folder / ORIGIN, {"format_version": FORMAT_VERSION} | origin)
+
+
+def _write_onnx(model: Checkpoint, config: ViTConfig, origin: dict[str, Any], out: Path) -> None:
+    from attent_jax.models.formats.onnx_writer import onnx_model  # its library is an extra
+
+    if sum(values.nbytes for values in model.weights.values()) > _MOST_ONNX_BYTES:
+        raise InputError("the model is over one ONNX file's limit of 2 GB: export it as an .npz")
+    resize = resize_for(origin["settings"].get("preprocess") or model.preprocess, model.resize)
+    side = config.image_size
+    metadata = {
+        "format_version": _ONNX_FORMAT_VERSION,
+        "class_names": list(display_names(model.class_names, config.classes)),
+        "head": config.head,
+        "resize": resize
+        and {
+            "description": resize.describe(side),
+            "resize_to": resize.resized_side(side),
+            "side": "both" if resize.squash else "longer" if resize.border else "shorter",
+            "interpolation": resize.interpolation,
+            "centre_crop": side,
+            "padding_colour": resize.border,
+        },
+        "origin": origin,
+    }
+    texts = {name: json.dumps(value) for name, value in metadata.items()}
+    with staged(out.parent) as folder:
+        (folder / out.name).write_bytes(onnx_model(config, model.weights, texts))

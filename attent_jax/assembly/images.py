@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any, TypeVar
@@ -60,6 +60,11 @@ class OpenedData:
     corruptions: Sequence[Corruption] = ()  # to apply in turn, if the data set is clean
     frost: Sequence[Bytes] = ()
     revision: int = REVISION
+    samples_video: bool = False
+
+    def as_a_sample(self) -> "OpenedData":
+        """Lets a limit take frames from all over a video, and not from its start."""
+        return replace(self, samples_video=True)
 
     @property
     def fingerprints(self) -> dict[str, Any]:
@@ -91,9 +96,11 @@ class OpenedData:
                 bit_depth=settings.bit_depth,
                 small_resize=small_resize_for(preprocess, checkpoint_resize, self.revision),
             )
+            shuffle = settings.shuffle and (dataset.moment is None or self.samples_video)
             order = stream_order(
-                dataset.size, shuffle=settings.shuffle, seed=settings.seed, limit=settings.limit
+                dataset.size, shuffle=shuffle, seed=settings.seed, limit=settings.limit
             )
+            order = order if dataset.moment is None else np.sort(order)
             segments.append(Segment(dataset, pipeline, order))
         return segments
 
@@ -113,7 +120,12 @@ def open_images(
 ) -> OpenedData:
     overlays = read_frost(frost)
     datasets = open_data(
-        data, labelling_of(settings), corruptions, training=training, revision=revision
+        data,
+        labelling_of(settings),
+        corruptions,
+        training=training,
+        revision=revision,
+        fps=settings.fps,
     )
     return OpenedData(datasets, settings, corruptions, overlays, revision)
 

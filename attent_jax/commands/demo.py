@@ -55,7 +55,8 @@ def demo(settings: Demo) -> None:
     say(
         "",
         f"Of {len(lost)} answers, {settings.corrupt} cost the unadapted model {lost.sum()}. "
-        f"Adapting won {(lost & ~still).sum()} of them back, and lost {(still & ~lost).sum()} others.",
+        f"Adapting won {(lost & ~still).sum()} of them back, and lost {(still & ~lost).sum()} "
+        "others.",
         f"{folder.with_suffix('.png')} shows that along the stream. So few scenes are an "
         "illustration, not a measurement.",
     )

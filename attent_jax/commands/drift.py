@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -10,7 +11,7 @@ from attent_jax.assembly.images import check_preprocessing, open_images
 from attent_jax.assembly.models import open_model
 from attent_jax.assembly.planning import plan_run
 from attent_jax.commands.options import Drift
-from attent_jax.core.contracts import Batch, Frozen, StepInfo
+from attent_jax.core.contracts import Batch, Frozen, Scalar, StepInfo
 from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer, check_needs
 from attent_jax.core.progress import say
@@ -18,10 +19,24 @@ from attent_jax.core.settings import ComputeSettings, MethodSettings
 from attent_jax.data.corruptions.catalogue import parse_corrupt_flag
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_unsaved
+from attent_jax.methods.auto import gauge
 from attent_jax.methods.choice import choose_method
 from attent_jax.methods.wrappers.drift import read_drift
+from attent_jax.models.vit.sliced import SlicedViT
+from attent_jax.stats.early import signatures_of
 
 _BATCH_SIZE = 32
+
+
+def _of_many_scenes(model: SlicedViT, frozen: Frozen, batch: Batch) -> Scalar:
+    return read_drift(model, frozen, batch)[0].score
+
+
+def _of_any_scenes(model: SlicedViT, frozen: Frozen, batch: Batch) -> Scalar:
+    """Returns the auto recipe's score, which knows how far out one clean scene may lie."""
+    signatures, _ = signatures_of(model, frozen.weights, batch.images)
+    view = gauge.view_of(batch, signatures, frozen.statistics)
+    return gauge.score(view, gauge.calibrate(frozen.statistics))
 
 
 def drift(settings: Drift) -> None:
@@ -30,26 +45,33 @@ def drift(settings: Drift) -> None:
     given = stored.read_statistics(settings.stats)
     checkpoint = open_model(settings.model)
     check_needs({Offer.STAGES: "the drift score"}, checkpoint)
-    choice = choose_method(MethodSettings("source", drift="record"))
-    source = stored.choose_statistics(given, settings.stats, checkpoint, choice)
-    assert source is not None
-    segments = opened.segments_for(checkpoint)
-    stored.warn_of_weak_statistics(source, choice, check_preprocessing(segments[0]))
+    segments = opened.as_a_sample().segments_for(checkpoint)
     plan = plan_run(checkpoint.config, segments, all_devices(), ComputeSettings(_BATCH_SIZE))
 
-    def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
-        reading, _ = read_drift(plan.model, frozen, batch)
-        no_answers = jnp.zeros((len(batch.images), 1))
-        return state, StepInfo(no_answers, {"drift": reading.score})
+    def measure(method: MethodSettings, score: Any) -> tuple[list[list[float]], list[int]]:
+        """Returns each segment's scores, one a batch, and its number of images."""
+        choice = choose_method(method)
+        source = stored.choose_statistics(given, settings.stats, checkpoint, choice)
+        assert source is not None
+        stored.warn_of_weak_statistics(source, choice, check_preprocessing(segments[0]))
 
-    frozen = Frozen(checkpoint.weights, stored.needed_arrays(source, choice.statistics))
-    skip = settings.reading.skip_unreadable
-    scores: list[list[float]] = [[] for _ in segments]
-    counts = [0] * len(segments)
-    for done in run_unsaved(lambda _: None, step, frozen, segments, plan.batch_size, skip):
-        counts[done.batch.segment] += len(done.ids)
-        if not math.isnan(done.metrics["drift"]):
-            scores[done.batch.segment].append(done.metrics["drift"].item())
+        def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
+            no_answers = jnp.zeros((len(batch.images), 1))
+            return state, StepInfo(no_answers, {"drift": score(plan.model, frozen, batch)})
+
+        frozen = Frozen(checkpoint.weights, stored.needed_arrays(source, choice.statistics))
+        skip = settings.reading.skip_unreadable
+        scores: list[list[float]] = [[] for _ in segments]
+        counts = [0] * len(segments)
+        for done in run_unsaved(lambda _: None, step, frozen, segments, plan.batch_size, skip):
+            counts[done.batch.segment] += len(done.ids)
+            if not math.isnan(done.metrics["drift"]):
+                scores[done.batch.segment].append(done.metrics["drift"].item())
+        return scores, counts
+
+    scores, counts = measure(MethodSettings("source", drift="record"), _of_many_scenes)
+    if not all(scores) and segments[0].dataset.moment is not None:  # a fixed camera
+        scores, counts = measure(MethodSettings("source", drift="auto"), _of_any_scenes)
     if not all(scores):
         raise InputError(
             f"--data {settings.data} shows fewer than four different scenes, which cannot tell "

@@ -1,12 +1,33 @@
-"""`attent export`: a run's adapted model as plain weights, for any stack."""
+"""`attent export`: a run's adapted model, for any stack."""
 
-from attent_jax.assembly.exporting import check_exportable, write_adapted
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from attent_jax.assembly.exporting import check_exportable, is_onnx, write_adapted
+from attent_jax.assembly.images import check_preprocessing, open_images
+from attent_jax.assembly.models import open_model
+from attent_jax.assembly.planning import plan_run
 from attent_jax.commands.options import Export
 from attent_jax.commands.reopening import FinishedRun
-from attent_jax.core.paths import as_path
-from attent_jax.core.progress import say
+from attent_jax.core.contracts import Weights
+from attent_jax.core.errors import RunError
+from attent_jax.core.extras import check_extra
+from attent_jax.core.paths import as_path, local_copy
+from attent_jax.core.progress import progress, say
+from attent_jax.core.settings import ComputeSettings, DataSettings, ModelSettings
+from attent_jax.data.batches import Segment, load_batches, report_unreadable
+from attent_jax.engine.device_groups import DeviceGroup
+from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
 from attent_jax.reports.run_folder import load_params
+
+_CHECKED_IMAGES, _BATCH_SIZE = 256, 8
+_TOLERANCE = 1e-2  # of a logit; rounding gives a hundredth of this
+
+ToLogits = Callable[[np.ndarray], np.ndarray]
 
 
 def export(settings: Export) -> None:
@@ -17,6 +38,65 @@ def export(settings: Export) -> None:
         run.result["class_subset"],
     )
     check_exportable(adapted, out)
+    images = None if settings.check is None else _images_to_check(settings.check, run, out)
     checkpoint = with_classes(run.checkpoint, subset) if subset else run.checkpoint
     write_adapted(checkpoint, adapted, run.result["settings"], out)
-    say(f"The adapted model is in {out}")
+    say(
+        "An export is fixed to the shift that the run ended under. It adapts no further, and on "
+        "other images, clean ones too, it can be worse than the source model."
+        + " --check DATA counts the answers that it changes."
+        * (images is None),
+        f"The adapted model is in {out}",
+    )
+    if images is not None:
+        _check(out, checkpoint, adapted, images)
+
+
+def _images_to_check(data: str, run: FinishedRun, out: Path) -> Segment:
+    if is_onnx(out):
+        check_extra("onnx", "--check of an .onnx file", "onnxruntime")
+    own = run.settings.reading
+    reading = DataSettings(
+        preprocess=own.preprocess, exif=own.exif, bit_depth=own.bit_depth, limit=_CHECKED_IMAGES
+    )
+    opened = open_images(data, reading, revision=run.settings.revision).as_a_sample()
+    check_preprocessing(images := opened.segments_for(run.checkpoint)[0])
+    return images
+
+
+def _in_jax(checkpoint: Checkpoint, images: Segment) -> Callable[[Weights], ToLogits]:
+    group = DeviceGroup((jax.local_devices()[0],))
+    model = plan_run(checkpoint.config, [images], group, ComputeSettings(_BATCH_SIZE)).model
+    logits = jax.jit(lambda weights, pixels: model(weights, pixels).logits)
+    return lambda adapted: lambda pixels: np.asarray(logits(checkpoint.weights | adapted, pixels))
+
+
+def _as_written(out: Path, images: Segment) -> tuple[str, ToLogits]:
+    if not is_onnx(out):
+        return "Read back", _in_jax(open_model(ModelSettings(str(out))), images)({})
+    import onnxruntime  # an extra
+
+    session = onnxruntime.InferenceSession(local_copy(out), providers=["CPUExecutionProvider"])
+    return "In onnxruntime", lambda pixels: session.run(None, {"pixels": pixels})[0]
+
+
+def _check(out: Path, checkpoint: Checkpoint, adapted: Weights, images: Segment) -> None:
+    (where, written), with_weights = _as_written(out, images), _in_jax(checkpoint, images)
+    models, found, skipped = (written, with_weights(adapted), with_weights({})), [], []
+    with progress("checking", len(images.order)) as advance:
+        for batch in load_batches([images], _BATCH_SIZE, skip_unreadable=True):
+            skipped += batch.unreadable.values()
+            if len(batch.images):
+                found.append([model(batch.images) for model in models])
+            advance(len(batch.whole))
+    report_unreadable(skipped, len(found))
+    logits, of_run, of_source = map(np.concatenate, zip(*found, strict=True))
+    gap, answers = np.abs(logits - of_run).max(), logits.argmax(axis=1)
+    if not gap <= _TOLERANCE:
+        raise RunError(f"{out} differs from the run's model by {gap:.1e} in a logit: do not use it")
+    say(
+        f"{where}, its logits are within {gap:.1e} of the run's model, and it gives the same "
+        f"answer to {np.sum(answers == of_run.argmax(axis=1))} of {len(answers)} images.",
+        f"It changes {np.sum(answers != of_source.argmax(axis=1))} of the source model's "
+        f"{len(answers)} answers.",
+    )

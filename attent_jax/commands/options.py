@@ -19,7 +19,7 @@ from attent_jax.core.settings import (
 
 Paths = Sequence[str]
 
-_DATA_HELP = "a folder of images or of shards, a benchmark, an .npz or tfds:NAME"
+_DATA_HELP = "a folder of images, videos or shards, a video, a benchmark, an .npz or tfds:NAME"
 _STATS_HELP = "from `collect`; the default model and those from `finetune` have their own"
 _MOST_IMAGES = 2**28  # over all steps of training, whose order is held in memory
 
@@ -33,13 +33,16 @@ class Demo:
 
 
 @dataclass(frozen=True)
-class Adapt:
+class Adapt(Checked):
     """Predict a stream of images while adapting to it."""
 
     data: str = required(_DATA_HELP, "DIR")
     out: str = required("a folder for the run: a new one, or one to go on in", "RUN")
     stats: str | None = setting(None, _STATS_HELP, "STATS")
     baseline: bool = setting(False, "also record the unadapted model's answers, for `score`")
+    smooth: float | None = setting(
+        None, "average a video's probabilities over about this long", "SECONDS", 0, 86_400
+    )
     model: shared.ModelSettings = shared.ModelSettings()
     method: shared.MethodSettings = shared.MethodSettings()
     corruption: shared.CorruptionSettings = shared.CorruptionSettings()
@@ -52,6 +55,9 @@ class Adapt:
     revision: int = REVISION
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.smooth and self.stream.stream in ("mixed", "dirichlet"):
+            raise InputError("--smooth needs the frames in their order: give another --stream")
         if self.scoring.reconstruction and self.stream.stream == "mixed":
             raise InputError("--reconstruction scores corruptions apart: give another --stream")
 
@@ -98,10 +104,11 @@ class Drift:
 
 @dataclass(frozen=True)
 class Export:
-    """Write a run's adapted model as a Hugging Face folder, or as Google's .npz."""
+    """Write a run's adapted model as ONNX, a Hugging Face folder or Google's .npz."""
 
     run: str = required("the --out of `adapt`", "RUN", positional=True)
-    out: str = required("a new folder, or a new file whose name ends in .npz", "PATH")
+    out: str = required("a new folder, or a new file whose name ends in .onnx or .npz", "PATH")
+    check: str | None = setting(None, "run the written model on up to 256 of these images", "DATA")
     model: str | None = setting(None, "the run's model, if it has moved since", "M")
     classes: str | None = setting(None, "the run's --classes, if that file has moved", "FILE")
 

@@ -29,7 +29,7 @@ from attent_jax.engine.loop import engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.catalogue import Conditions, Subject
 from attent_jax.methods.choice import MethodChoice, choose_method, images_a_step
-from attent_jax.methods.wrappers.baseline import with_baseline
+from attent_jax.methods.wrappers.baseline import with_baseline, with_probabilities
 from attent_jax.methods.wrappers.reconstruction import with_reconstruction
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
@@ -62,7 +62,7 @@ def result_settings(settings: Adapt) -> dict[str, Any]:
     groups = (settings.model, method_of(settings).settings, settings.corruption, settings.stream)
     flat: dict[str, Any] = {"data": settings.data, "stats": settings.stats}
     flat |= identity(RUN_FIELDS, *groups, settings.reading, settings.scoring, settings.compute)
-    flat |= {"baseline": True} if settings.baseline else {}
+    flat |= {name: x for name in ("baseline", "smooth") if (x := getattr(settings, name))}
     return flat | {"corrupt": ",".join(map(str, corruptions_of(settings))) or None}
 
 
@@ -106,10 +106,14 @@ def open_stream(settings: Adapt, inputs: Inputs) -> Stream:
     """Arranges the images into the stream, and refuses data that does not suit the model."""
     checkpoint = inputs.checkpoint
     segments = inputs.opened.segments_for(checkpoint)
+    if settings.smooth and segments[0].dataset.moment is None:
+        raise InputError(f"--smooth goes by time, and {settings.data} has no video: leave it out")
     if settings.scoring.reconstruction:
         segments = [with_twins(segment, inputs.clean) for segment in segments]
     arranged = arrange(segments, settings.stream, settings.reading.seed)
-    return Stream(arranged, Scorer(arranged, checkpoint), check_preprocessing(segments[0]))
+    return Stream(
+        arranged, Scorer(arranged, checkpoint, settings.smooth), check_preprocessing(segments[0])
+    )
 
 
 def _explain_small_batches(method: MethodSettings, batch_size: int) -> None:
@@ -145,19 +149,21 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
         method = with_reconstruction(method, plan.model)
     if settings.baseline:
         method = with_baseline(method, plan.model)
-    program = (choice.program, reconstructs, settings.baseline, config, plan.slicing, compute)
+    if settings.smooth:
+        method = with_probabilities(method, config.head)
+    recorded = (reconstructs, settings.baseline, bool(settings.smooth))
+    program = (choice.program, recorded, config, plan.slicing, compute)
     engine = engine_for(program, method.step, group, plan.batch_size, config.head)
     job, names = job_of(settings, inputs), inputs.checkpoint.class_names
 
     def write(folder: Path, outcome: Outcome) -> None:
         totals = outcome.progress.totals
         is_multi_label = config.head == Head.SIGMOIDS
-        files.write_predictions(folder, outcome.rows("predictions"), is_multi_label)
+        further = ["present"] * is_multi_label + ["time"] * bool(segments[0].dataset.moment)
+        files.write_predictions(folder, outcome.rows("predictions"), further)
         if settings.baseline:
             (folder / files.BASELINE).mkdir()
-            files.write_predictions(
-                folder / files.BASELINE, outcome.rows("baseline"), is_multi_label
-            )
+            files.write_predictions(folder / files.BASELINE, outcome.rows("baseline"), further)
         files.write_steps(folder, outcome.rows("steps"))
         if "first_shift" in totals:
             shifts = entropy_shifts(totals)

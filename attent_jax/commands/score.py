@@ -87,9 +87,7 @@ def score(settings: Score) -> None:
         say(f"{listed} has been edited. To use its labels, give it with --labels.")
     elif judgement.basis != "exact":
         more = "more images" if judgement.labels_used else "the first 30 images"
-        say(
-            f"To measure it better, label {more} there or in {listed}, and give the file with --labels."
-        )
+        say(f"To narrow it down, label {more} there or in {listed}, and give --labels that file.")
 
 
 def _baseline(run: FinishedRun) -> Answers:
@@ -148,7 +146,7 @@ def _can_estimate(run: FinishedRun, other: FinishedRun | None) -> bool:
     """The estimate was fitted to a run beside its own source model, and reads probabilities."""
     if other and not (other.settings.method.method == "source" and _share(run, other, "weights")):
         return False
-    return bool(run.result.get("confidence_is_probability", True))
+    return bool(run.result.get("confidence_is_probability", True)) and not run.settings.smooth
 
 
 def _class_names_and_pictures(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from attent_jax.commands.smoothing import smoothed
 from attent_jax.core.choices import CHOICES
 from attent_jax.core.logits import Head
 from attent_jax.data.batches import Segment, names_of
@@ -28,9 +29,11 @@ log = logging.getLogger(__name__)
 class Scorer:
     """Turns finished steps into the rows of a run's tables, and into totals for each segment."""
 
-    def __init__(self, segments: Sequence[Segment], checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, segments: Sequence[Segment], checkpoint: Checkpoint, smooth: float | None
+    ) -> None:
         names, count = checkpoint.class_names, checkpoint.config.classes
-        self._segments = segments
+        self._segments, self._smooth = segments, smooth
         # What is scored apart: a segment, or each part of a mixture.
         self.parts = [part for segment in segments for part in segment.parts or [segment]]
         self._first_part = [0, *accumulate(len(segment.parts) or 1 for segment in segments)]
@@ -44,7 +47,8 @@ class Scorer:
 
     def account(self, totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
         segment, first = self._segments[step.batch.segment], self._first_part[step.batch.segment]
-        rows, metrics = self._predictions(step), step.metrics
+        totals, answers = self._answers(totals, step)
+        rows, metrics = answers["predictions"], step.metrics
         flags = {
             "images": [True] * len(rows),
             "labelled": [row.label is not None for row in rows],
@@ -61,7 +65,11 @@ class Scorer:
         if "reconstruction" in metrics:
             of_batch["reconstruction"] = len(rows) * metrics["reconstruction"]
         if np.isfinite(shift := metrics.get("entropy_shift", np.nan)).all():
-            before = totals["images"][first : first + max(len(segment.parts), 1)] if totals else 0
+            before = (
+                totals["images"][first : first + max(len(segment.parts), 1)]
+                if "images" in totals
+                else 0
+            )
             late = len(rows) * (2 * (np.sum(before) + len(rows)) > len(segment.order))
             is_first = "seen" not in totals or not totals["seen"][first]
             of_batch |= {"seen": len(rows), "first_shift": shift * is_first}
@@ -78,12 +86,35 @@ class Scorer:
             row["choice"] = CHOICES[int(metrics["choice"])]
         row |= {"step": number, "segment": first, "images": len(rows), "error": error}
         after = totals | {name: totals.get(name, 0) + added for name, added in sums.items()}
-        tables: dict[str, Any] = {"predictions": rows, "steps": [row]}
-        if "baseline_predictions" in metrics:
-            fields = ("predictions", "confidences", "present")
-            answers: Any = {name: metrics[f"baseline_{name}"][step.mask] for name in fields}
-            tables["baseline"] = self._predictions(step._replace(**answers))
-        return after, tables
+        return after, answers | {"steps": [row]}
+
+    def _answers(self, totals: Totals, step: Step) -> tuple[Totals, dict[str, Any]]:
+        """Returns the run's rows and any baseline's. The totals keep what smoothing remembers."""
+        steps, number = {"predictions": step}, step.batch.segment
+        every = {"predictions": step.metrics.get("probabilities")}
+        if "baseline_predictions" in step.metrics:
+            every["baseline"] = probabilities = step.metrics["baseline_probabilities"]
+            chosen = step.metrics["baseline_predictions"][step.mask]
+            steps["baseline"] = _answered(step, probabilities[step.mask])._replace(
+                predictions=chosen
+            )
+        for table, padded in every.items():
+            if (
+                self._smooth
+                and padded is not None
+                and (moment := self._segments[number].dataset.moment)
+            ):
+                blank = np.zeros((len(self.parts), 3 + padded.shape[1]))
+                memory = totals.get(f"smoothed_{table}", blank).copy()
+                moments = list(map(moment, step.ids.tolist()))
+                means, memory[number] = smoothed(
+                    padded[step.mask], moments, self._smooth, memory[number]
+                )
+                steps[table], totals = (
+                    _answered(step, means),
+                    totals | {f"smoothed_{table}": memory},
+                )
+        return totals, {table: self._predictions(each) for table, each in steps.items()}
 
     def _predictions(self, step: Step) -> list[Prediction]:
         segment, first = self._segments[step.batch.segment], self._first_part[step.batch.segment]
@@ -103,7 +134,23 @@ class Scorer:
                 index = self._classes[output]
                 class_name = self._class_names[index]
                 rows.append(Prediction(name, index, class_name, confidence, true, part, named))
+        if segment.dataset.moment is not None:
+            ids = (
+                step.ids - np.array(first_ids(segment.parts))[parts - first]
+                if segment.parts
+                else step.ids
+            )
+            moments = map(segment.dataset.moment, ids.tolist())
+            rows = [
+                row._replace(time=f"{x.seconds:.3f}") for row, x in zip(rows, moments, strict=True)
+            ]
         return rows
+
+
+def _answered(step: Step, probabilities: np.ndarray) -> Step:
+    """Returns the step with the answers that these probabilities give."""
+    top = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    return step._replace(predictions=top[0], confidences=top[1], present=probabilities > 0.5)
 
 
 def _spelt(classes: Iterable[int]) -> str:

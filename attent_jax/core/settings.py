@@ -134,7 +134,7 @@ class DataSettings(Checked):
         "auto", "EXIF rotation; auto ignores it on published benchmarks and applies it elsewhere"
     )
     skip_unreadable: bool = setting(False, "skip and list image files that cannot be read")
-    shuffle: bool = setting(True, "shuffle the images")
+    shuffle: bool = setting(True, "shuffle the images; a video's frames keep their order")
     seed: int = setting(0, "fixes the shuffle and the corruption", "N", 0, 2**32 - 1)
     limit: int | None = setting(None, "take the first N after shuffling", "N", 1, 2**31 - 1)
     image_column: str | None = setting(None, "the images' column, in --labels or in shards", "NAME")
@@ -144,6 +144,7 @@ class DataSettings(Checked):
     )
     first_label: int | None = setting(None, "whether numbered labels count from 0 or 1", "N", 0, 1)
     bit_depth: int | None = setting(None, "the bits in use in 16-bit images", "BITS", 8, 16)
+    fps: float | None = setting(None, "a video's frames a second (default: all)", "N", 1e-6, 1e6)
 
 
 @dataclass(frozen=True)

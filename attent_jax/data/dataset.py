@@ -28,6 +28,11 @@ class Record(NamedTuple):
     label: int
 
 
+class Moment(NamedTuple):
+    video: int
+    seconds: float
+
+
 class Numbering(NamedTuple):
     """What is known of labels that are numbers."""
 
@@ -62,6 +67,7 @@ class Dataset:
     # For a container that gives many images far sooner together than one by one.
     read_together: Callable[[Sequence[int]], Iterator[Record]] | None = None
     sizes: Callable[[], np.ndarray] | None = None  # of the images in shards, or of their blocks
+    moment: Callable[[int], Moment] | None = None  # for video, whose frames keep their order
 
     def records(self, indices: Sequence[int]) -> Iterator[Record]:
         """Yields the records in turn, for a caller that will read their images."""

@@ -21,8 +21,8 @@ _USUAL_DEPTHS = (8, 10, 12, 14, 16)
 _TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
 _UPRIGHT = {number: Image.Transpose[name] for number, name in enumerate(_TURNS.split(), 2)}
 
-# A function stands for an image inside a shard, which is read only when it is needed.
-Source = Path | bytes | Callable[[], bytes] | np.ndarray
+# A function stands for an image inside a shard or a video, which is read only when it is needed.
+Source = Path | bytes | Callable[[], bytes | np.ndarray] | np.ndarray
 
 
 class UnreadableImageError(Exception):
@@ -55,6 +55,7 @@ def decode(
 
     `bit_depth` is how many bits a 16-bit image uses. It means nothing for an 8-bit one.
     """
+    source = source() if callable(source) else source
     if isinstance(source, np.ndarray):
         single_channel = source.ndim == 3 and source.shape[-1] == 1
         return _to_rgb(Image.fromarray(source[..., 0] if single_channel else source))
@@ -72,6 +73,7 @@ def decode(
 
 def bits_in_use(source: Source | Image.Image) -> int | None:
     """Returns the least usual depth that holds a 16-bit image, and None for any other image."""
+    source = source() if callable(source) else source
     if isinstance(source, np.ndarray):
         return None
     with _opened(source) as (image, file):
@@ -84,7 +86,6 @@ def bits_in_use(source: Source | Image.Image) -> int | None:
 @contextmanager
 def _opened(source: Any) -> Iterator[tuple[Image.Image, IO[bytes] | None]]:
     """Yields an image of which only the header has been read, and its file."""
-    source = source() if callable(source) else source
     try:
         if isinstance(source, Image.Image):
             check_pixel_count(*source.size)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.paths import as_path
+from attent_jax.core.paths import as_path, is_file
 from attent_jax.core.revisions import FIRST_REVISION, REVISION, warn_of_first_revision
 from attent_jax.data import arrays
 from attent_jax.data.corrupted_trees import find_corrupted_folders, read_corrupted_folder
@@ -27,6 +27,7 @@ from attent_jax.data.labels.numbering import read_numbering, with_numbering
 from attent_jax.data.listing import list_images, subfolders, visible_entries
 from attent_jax.data.shards import tfds
 from attent_jax.data.shards.finding import find_shards, read_shards
+from attent_jax.data.video.clips import is_video, list_videos, read_videos
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ def open_data(
     *,
     training: bool = False,
     revision: int = REVISION,
+    fps: float | None = None,
 ) -> list[Dataset]:
     """Opens one data set, or for a corruption benchmark one for each corruption and severity.
 
@@ -65,7 +67,9 @@ def open_data(
     applied. With `training`, the default split of shards is the training one.
     """
     numbering = read_numbering(labelling.label_names, labelling.first_label)
-    datasets = _open(data, labelling, only, training)
+    datasets = _open(data, labelling, only, training, fps)
+    if fps is not None and datasets[0].moment is None:
+        raise InputError(f"--fps samples a video's frames, and {data} has no video: leave it out")
     if datasets[0].corruption is None:
         check_known(only)
     if revision == FIRST_REVISION:
@@ -75,7 +79,7 @@ def open_data(
 
 
 def _open(
-    data: str, labelling: Labelling, only: Sequence[Corruption], training: bool
+    data: str, labelling: Labelling, only: Sequence[Corruption], training: bool, fps: float | None
 ) -> list[Dataset]:
     columns = Columns(labelling.image_column, labelling.label_column)
     table = None if labelling.labels is None else LabelsFile(as_path(labelling.labels), columns)
@@ -86,6 +90,10 @@ def _open(
     elif files := arrays.cifar_c_files(path):
         files = [file for file in files if plain_name(file.stem) in dict(only)] or files
         datasets = [dataset for file in files for dataset in arrays.read_cifar_c(file)]
+    elif is_video(path.name) and is_file(path):
+        return [read_videos(path.parent, [path.name], table, fps)]
+    elif fps is not None and path.is_dir() and (videos := list_videos(path)):
+        return [read_videos(path, videos, table, fps)]
     elif path.is_dir() and (in_folders := _open_folders(path, table, only)):
         if table is None and any(columns):
             raise InputError("--image-column and --label-column are for a table: give --labels")
@@ -94,6 +102,8 @@ def _open(
         datasets = [read_shards(path, shards, columns, training)]
     elif path.exists() and path.suffix.lower() == ".npz":
         datasets = [arrays.read_npz(path)]
+    elif path.is_dir() and (videos := list_videos(path)):
+        return [read_videos(path, videos, table, fps)]
     else:
         raise _no_data(path)
     if table is not None:
@@ -107,11 +117,11 @@ def _no_data(path: Path) -> InputError:
         return InputError(f"--data {path} does not exist: give a folder of images")
     if path.is_dir():
         return InputError(
-            f"{path} holds no images: give a folder of images, of class folders or of shards"
+            f"{path} holds no images: give a folder of images, class folders, videos or shards"
         )
     return InputError(
-        f"--data {path} is a file, but no shard, .npz or CIFAR-C array: give a folder, and unpack "
-        "an archive with `attent prepare`"
+        f"--data {path} is a file, but no video, shard, .npz or CIFAR-C array: give a folder, and "
+        "unpack an archive with `attent prepare`"
     )
 
 
@@ -130,6 +140,11 @@ def _open_folders(
         return [read[corruption] for corruption in picked]
     if not (files := list_images(path)):
         return []
+    if video := next((x.name for x in visible_entries(path) if is_video(x.name)), None):
+        log.warning(
+            f"{path} holds images, so its videos, such as {video}, are left out: give --fps to "
+            "read the videos instead"
+        )
     # It is not read unasked, because a command that gives no --labels scores nothing.
     for beside in () if table else (path / name for name in _TABLES_BESIDE_IMAGES):
         if beside.exists():

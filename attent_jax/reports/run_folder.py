@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -45,6 +46,10 @@ class Prediction(NamedTuple):
     segment: int
     # The classes that a multi-label head names. They and its labels are spelt "0;3", or "none".
     present: str | None = None
+    time: str | None = None  # a frame's, in seconds
+
+
+USUAL_COLUMNS = Prediction._fields[:6]
 
 
 # A method's own metrics follow these.
@@ -99,9 +104,10 @@ def read_table(path: Path, columns: Sequence[str]) -> dict[str, list[str]]:
     return table
 
 
-def write_predictions(folder: Path, rows: Iterable[Sequence[object]], multi_label: bool) -> None:
-    columns = Prediction._fields if multi_label else Prediction._fields[:-1]
-    write_csv(folder / PREDICTIONS, columns, (row[: len(columns)] for row in rows))
+def write_predictions(folder: Path, rows: Iterable[Sequence[Any]], further: Sequence[str]) -> None:
+    columns = [*USUAL_COLUMNS, *further]
+    cells = attrgetter(*columns)
+    write_csv(folder / PREDICTIONS, columns, (cells(Prediction(*row)) for row in rows))
 
 
 def write_steps(folder: Path, steps: Iterator[Mapping[str, object]]) -> None:

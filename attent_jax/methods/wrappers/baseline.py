@@ -1,4 +1,4 @@
-"""`--baseline`: the source model's answers, recorded beside any method's."""
+"""What a run records beside its answers: the source model's, and all the probabilities."""
 
 from typing import Any
 
@@ -31,12 +31,19 @@ def with_baseline(method: Method, model: Model) -> Method:
             lambda: info.logits,
             lambda: model(frozen.weights, batch.images).logits,
         )
-        present = head.present(logits)
         answers = {
             "baseline_predictions": logits.argmax(axis=-1),
-            "baseline_confidences": head.probabilities(logits).max(axis=-1),
-            "baseline_present": present if head == Head.SIGMOIDS else present[:, :1],
+            "baseline_probabilities": head.probabilities(logits),
         }
         return after, info._replace(metrics=info.metrics | jax.tree.map(batch.rows.gather, answers))
+
+    return method._replace(step=step)
+
+
+def with_probabilities(method: Method, head: Head) -> Method:
+    def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
+        after, info = method.step(frozen, state, batch)
+        every = {"probabilities": batch.rows.gather(head.probabilities(info.logits))}
+        return after, info._replace(metrics=info.metrics | every)
 
     return method._replace(step=step)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from attent_jax.core.errors import InputError, reading, unreadable
-from attent_jax.reports.run_folder import PREDICTIONS, Prediction, read_table
+from attent_jax.reports.run_folder import PREDICTIONS, USUAL_COLUMNS, read_table
 
 # A class's index as text. For a multi-label head it is "0;3" or "none". No answer is "".
 Answer = str
@@ -37,7 +37,7 @@ class Answers(NamedTuple):
 
 def read_answers(folder: Path, result: Mapping[str, Any]) -> Answers:
     path = folder / PREDICTIONS
-    table = read_table(path, Prediction._fields[:-1])
+    table = read_table(path, USUAL_COLUMNS)
     if (count := len(table["file"])) != result["images"]:
         raise unreadable(path, f"it has {count} of the run's {result['images']} images", _FIX)
     with reading(path, _FIX):

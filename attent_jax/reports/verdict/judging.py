@@ -46,7 +46,7 @@ class Judgement(NamedTuple):
         value, low, high = (f"{x:+.1f}" for x in self.gain)
         labels = f"{self.labels_used} label{'s' * (self.labels_used != 1)}"
         finding = {
-            "estimated": f"an estimated {value} points, likely from {low} to {high}, with no labels",
+            "estimated": f"an estimated {value} points (likely {low} to {high}), with no labels",
             "measured": f"{value} points, measured with {labels} (95 % interval {low} to {high})",
             "exact": f"exactly {value} points, measured with {labels}",
             "bounded": f"between {low} and {high} points, with no labels and no estimate",
@@ -60,7 +60,7 @@ def judge(comparison: Comparison, labels: Mapping[str, Answer], can_estimate: bo
     effects = [comparison.effect(x, labels[x.file]) if x.file in labels else None for x in changes]
     used = len(effects) - effects.count(None)
     gain = measured_gain(effects, [len(change.rows) for change in changes], comparison.images)
-    if used == len(changes) or used:
+    if used or not changes:
         return Judgement(gain, "exact" if used == len(changes) else "measured", used, *counts)
     if can_estimate:
         return Judgement(estimated_gain(comparison), "estimated", 0, *counts)

@@ -1,0 +1,82 @@
+"""A folder with a save for each stream, which a thread keeps up to date."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import filelock
+
+from attent_jax.api.feed import Feed
+from attent_jax.api.saving import stream_of_snapshot, write_snapshot
+from attent_jax.core.errors import InputError
+from attent_jax.core.paths import is_file, is_remote
+from attent_jax.core.storage import STAGING_PREFIX
+
+
+class Autosave:
+    def __init__(self, folder: Path, seconds: float, feeds: Callable[[], Sequence[Feed]]) -> None:
+        if is_file(folder):
+            raise InputError(f"autosave {folder} is a file: name a folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._seconds, self._feeds = folder, seconds, feeds
+        self._stopping, self._writing = threading.Event(), threading.Lock()
+        self._saved: dict[str, tuple[int, ...]] = {}
+        self._thread = threading.Thread(target=self._run, name="attent-autosave", daemon=True)
+        self._owner = (
+            None if is_remote(folder) else filelock.FileLock(folder / ".lock", thread_local=False)
+        )
+        try:
+            if self._owner:  # a bucket has no locks
+                self._owner.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"another Adapter is saving to {folder}: close that one, or name another folder"
+            ) from None
+        for leftover in folder.glob(STAGING_PREFIX + "[0-9a-f]" * 8):
+            leftover.unlink()
+
+    def _file(self, name: str) -> Path:
+        """A name may be any text, such as a URL. The hash keeps apart those that look alike."""
+        hashed = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:12]
+        return self._folder / f"stream-{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{hashed}.npz"
+
+    def found(self) -> dict[str, Path]:
+        named = {file: stream_of_snapshot(file) for file in self._folder.glob("stream-*.npz")}
+        return {name: file for file, name in sorted(named.items()) if file == self._file(name)}
+
+    def start(self) -> None:
+        self._saved = {feed.name: feed.version() for feed in self._feeds()}
+        self._thread.start()
+
+    def forget(self, feed: Feed) -> None:
+        with self._writing:
+            self._saved.pop(feed.name, None)
+            if not self._stopping.is_set():
+                self._file(feed.name).unlink(missing_ok=True)
+
+    def stop(self) -> None:
+        """Saves once more, if it has started, and lets go of the folder."""
+        self._stopping.set()
+        if self._thread.is_alive() and threading.current_thread() is not self._thread:
+            self._thread.join()
+        if self._owner and not self._thread.is_alive():
+            self._owner.release()
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._stopping.wait(self._seconds)
+            for feed in self._feeds():
+                try:
+                    self._save(feed)
+                except Exception as error:  # a full disk must not stop the answers, or later saves
+                    feed.report_failure("a save", error)
+
+    def _save(self, feed: Feed) -> None:
+        with self._writing:
+            if not feed.is_removed and self._saved.get(feed.name) != (version := feed.version()):
+                programs, now = feed.to_save()
+                write_snapshot(self._file(feed.name), programs.job, feed.name, now)
+                self._saved[feed.name] = version

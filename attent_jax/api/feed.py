@@ -1,0 +1,134 @@
+"""One stream's state, and every change to it. Each is a swap of an immutable snapshot."""
+
+import logging
+import threading
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from attent_jax.api.programs import Programs, Report
+from attent_jax.api.saving import Snapshot
+from attent_jax.core.errors import first_line
+from attent_jax.methods.wrappers.collapse import COLLAPSE_WARNING
+
+log = logging.getLogger(__name__)
+
+_QUEUED_BATCHES = 2
+
+
+@dataclass(frozen=True)
+class Status:
+    drift: float | None
+    adapting: bool
+    answered: int
+    learnt: int
+    dropped: int
+    collapses: int
+    failures: int
+    last_failure: str | None
+
+
+class Lesson(NamedTuple):
+    """A batch that has left the queue, with all that its step needs."""
+
+    programs: Programs
+    state: Any
+    images: tuple[np.ndarray, ...]
+    is_frozen: bool
+
+
+class Feed:
+    def __init__(self, name: str, programs: Programs) -> None:
+        self.name, self.programs, self.lock = name, programs, threading.RLock()
+        self.is_frozen = self.is_removed = False
+        self._now = Snapshot(programs.first_state)
+        self._lesson: Lesson | None = None  # that the learner is at
+        self._report: Report | None = None  # of a step that may still be running
+        self._starts = self._failures = 0
+        self._last_failure: str | None = None
+
+    def now(self) -> Snapshot:
+        """Returns the snapshot, with the last step's report taken in."""
+        with self.lock:
+            if self._report is not None:
+                drift, adapting, collapsed = map(float, self._report)
+                if collapsed:
+                    log.warning(COLLAPSE_WARNING)
+                self._report = None
+                self._now = self._now._replace(
+                    drift=None if np.isnan(drift) else drift,
+                    adapting=bool(adapting),
+                    collapses=self._now.collapses + int(collapsed),
+                )
+            return self._now
+
+    def to_save(self) -> tuple[Programs, Snapshot]:
+        with self.lock:
+            now, taken = self.now(), self._lesson.images if self._lesson else ()
+            return self.programs, now._replace(waiting=(*taken, *now.waiting)) if taken else now
+
+    def version(self) -> tuple[int, ...]:
+        """Returns what differs whenever there is something new to save."""
+        with self.lock:
+            return self._starts, self._now.answered, self._now.learnt, len(self._now.waiting)
+
+    def status(self) -> Status:
+        with self.lock:
+            now, failures = self.now(), (self._failures, self._last_failure)
+            counts = (now.answered, now.learnt, now.dropped, now.collapses)
+            return Status(now.drift, now.adapting and not self.is_frozen, *counts, *failures)
+
+    def add(self, pixels: np.ndarray) -> None:
+        """Queues an answered image. A full queue loses its oldest, which say least about now."""
+        with self.lock:
+            now = self.now()
+            waiting = (*now.waiting, pixels)[-_QUEUED_BATCHES * self.programs.batch_size :]
+            dropped = now.dropped + len(now.waiting) + 1 - len(waiting)
+            self._now = now._replace(waiting=waiting, answered=now.answered + 1, dropped=dropped)
+
+    def take(self) -> Lesson | None:
+        """Returns a batch for a step, if one has gathered."""
+        with self.lock:
+            now, size = self.now(), self.programs.batch_size
+            if len(now.waiting) < size:
+                return None
+            self._now = now._replace(waiting=now.waiting[size:])
+            self._lesson = Lesson(self.programs, now.state, now.waiting[:size], self.is_frozen)
+            return self._lesson
+
+    def publish(self, lesson: Lesson, state: Any, report: Report) -> None:
+        with self.lock:
+            if lesson is self._lesson:  # or else a reset, a restore or a freeze has overtaken it
+                learnt = self._now.learnt + len(lesson.images) * (not lesson.is_frozen)
+                self._now = self._now._replace(state=state, learnt=learnt)
+                self._lesson, self._report = None, report
+
+    def give_up(self, lesson: Lesson) -> None:
+        with self.lock:
+            if lesson is self._lesson:
+                dropped = self._now.dropped + len(lesson.images)
+                self._now, self._lesson = self._now._replace(dropped=dropped), None
+
+    def report_failure(self, work: str, error: Exception) -> None:
+        message = f"{work} failed: {first_line(error)}"
+        with self.lock:
+            is_new, self._last_failure = message != self._last_failure, message
+            self._failures += 1
+        if is_new:
+            log.error("stream %r goes on from its last good state, as %s", self.name, message)
+
+    def set_frozen(self, is_frozen: bool) -> None:
+        with self.lock:
+            if is_frozen == self.is_frozen:
+                return
+            if self._lesson and not self._lesson.is_frozen:
+                self.give_up(self._lesson)
+            if not is_frozen:
+                self._now = self._now._replace(waiting=())
+            self.is_frozen = is_frozen
+
+    def go_on_from(self, programs: Programs, snapshot: Snapshot) -> None:
+        with self.lock:
+            self.programs, self._now, self._lesson, self._report = programs, snapshot, None, None
+            self._starts += 1

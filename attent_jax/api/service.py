@@ -1,0 +1,121 @@
+"""The parts of an `Adapter` that its threads share."""
+
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from attent_jax.api.autosave import Autosave
+from attent_jax.api.feed import Feed, Lesson
+from attent_jax.api.learner import Learner, step
+from attent_jax.api.programs import Programs
+from attent_jax.api.saving import Snapshot, read_snapshot, revision_of_snapshot
+from attent_jax.core.errors import InputError
+from attent_jax.core.revisions import REVISION
+
+DEFAULT_STREAM = "default"
+_LONGEST_NAME = 200
+
+
+class Service:
+    def __init__(self, assemble: Callable[[int], Programs], max_streams: int) -> None:
+        # An older save goes on with the defaults of its own revision.
+        self._programs, self._max_streams = cache(assemble), max_streams
+        self._feeds = {DEFAULT_STREAM: Feed(DEFAULT_STREAM, self._programs(REVISION))}
+        self._lock = threading.Lock()
+        self._learner: Learner | None = None
+        self._autosave: Autosave | None = None
+
+    def learn_in_background(self) -> None:
+        self._learner = Learner(self.feeds)
+
+    def keep_saved(self, folder: Path, seconds: float) -> None:
+        self._autosave = Autosave(folder, seconds, self.feeds)
+        for name, file in self._autosave.found().items():
+            self.restore(self.feed(name), file)
+        self._autosave.start()
+
+    def close(self) -> None:
+        for worker in (self._learner, self._autosave):
+            if worker is not None:
+                worker.stop()
+
+    def feeds(self) -> list[Feed]:
+        return list(self._feeds.values())
+
+    def feed(self, name: str) -> Feed:
+        if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
+            raise InputError(
+                f"{name!r:.40} cannot name a stream: give a text of 1 to {_LONGEST_NAME} characters"
+            )
+        if (known := self._feeds.get(name)) is not None:
+            return known
+        with self._lock:
+            if name not in self._feeds and len(self._feeds) > self._max_streams:
+                raise InputError(
+                    f"there are {self._max_streams} named streams already, and no room for "
+                    f"{name!r}: remove one, or give a higher max_streams"
+                )
+            return self._feeds.setdefault(name, Feed(name, self._programs(REVISION)))
+
+    def remove(self, feed: Feed) -> None:
+        if feed.name == DEFAULT_STREAM:
+            raise InputError("the Adapter's own stream cannot be removed: `reset` it")
+        with self._lock:
+            if not feed.is_removed:
+                feed.is_removed = True
+                if self._autosave is not None:
+                    self._autosave.forget(feed)
+                del self._feeds[feed.name]
+        self.reset(feed)  # so that a handle that someone keeps holds no state
+
+    def reset(self, feed: Feed) -> None:
+        feed.go_on_from(feed.programs, Snapshot(feed.programs.first_state))
+
+    def restore(self, feed: Feed, file: Path) -> None:
+        programs = self._programs(revision_of_snapshot(file))
+        feed.go_on_from(programs, read_snapshot(file, programs.job, programs.first_state))
+
+    def answer(self, feed: Feed, pixels: np.ndarray) -> np.ndarray:
+        """Returns the image's probabilities, and queues it to be learnt from."""
+        if self._learner is None:
+            with feed.lock:  # calls take turns, so that the answers are those of `adapt`
+                probabilities = _predict(feed, pixels)
+                while lesson := feed.take():
+                    _start_a_step(feed, lesson)
+        else:
+            probabilities = _predict(feed, pixels)
+            self._learner.wake()
+        return probabilities
+
+    def warm_up(self) -> None:
+        for programs in {feed.programs for feed in self.feeds()} | {self._programs(REVISION)}:
+            side, source, state = programs.pipeline.size, programs.source, programs.first_state
+            shape = (programs.batch_size, side, side, 3)
+            images = tuple(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
+            jax.block_until_ready(programs.predict(source, state, images[0][None]))
+            for is_frozen in (True, False):
+                lesson = Lesson(programs, state, images, is_frozen)
+                if self._learner is None:
+                    jax.block_until_ready(step(lesson, source))
+                else:
+                    self._learner.checked_step(lesson)
+
+
+def _predict(feed: Feed, pixels: np.ndarray) -> np.ndarray:
+    with feed.lock:
+        programs, state = feed.programs, feed.now().state
+    probabilities = np.asarray(programs.predict(programs.source, state, pixels[None]))
+    feed.add(pixels)
+    return probabilities
+
+
+def _start_a_step(feed: Feed, lesson: Lesson) -> None:
+    """JAX runs it while the caller goes on. Only the next answer waits for it."""
+    try:
+        feed.publish(lesson, *step(lesson, lesson.programs.source))
+    finally:
+        feed.give_up(lesson)  # does nothing once it is published
