@@ -109,7 +109,6 @@ PARTS = {
     + runs("vit-s", [*SKEWED[:2], SORTED[2]], ["map alone"])
     + runs("dinov2-pacs", [SKETCH], ["map alone", "hot tent", "tent"])
     + runs("dinov2-trailcam", [NIGHT], ["map alone", "hot tent", "fast"]),
-    "risky others": runs("siglip", shuffled(FOUR[:2], 256), ["hot tent"]),
     "others clean": runs("augreg2", CLEAN) + runs("siglip", CLEAN),
     "mild vit-b": runs("vit-b", shuffled(MILD, 128)),
 }

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 from attent_jax.api.functions import PathLike, Seeding, on_one_device
@@ -58,9 +59,9 @@ class Programs:
     batch_size: int
     method: Method
     first_state: Any
-    predict: Callable[[Frozen, Any, Images], Array]  # one image's probabilities
-    learn: Callable[[Frozen, Any, Images], tuple[Any, Report]]
-    watch: Callable[[Frozen, Images], Report]  # what a frozen stream does in place of a step
+    predict: Callable[[Frozen, Any, np.ndarray], Array]  # one image's probabilities
+    learn: Callable[[Frozen, Any, np.ndarray], tuple[Any, Report]]
+    watch: Callable[[Frozen, np.ndarray], Report]  # what a frozen stream does in place of a step
 
 
 def _drift(model: Any, frozen: Frozen, images: Images) -> Scalar:

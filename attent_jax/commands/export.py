@@ -18,7 +18,7 @@ from attent_jax.core.extras import check_extra
 from attent_jax.core.paths import as_path, local_copy
 from attent_jax.core.progress import progress, say
 from attent_jax.core.settings import ComputeSettings, DataSettings, ModelSettings
-from attent_jax.data.batches import Segment, load_batches, report_unreadable
+from attent_jax.data.batches import Segment, Unreadable, load_batches, report_unreadable
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
@@ -82,7 +82,8 @@ def _as_written(out: Path, images: Segment) -> tuple[str, ToLogits]:
 
 def _check(out: Path, checkpoint: Checkpoint, adapted: Weights, images: Segment) -> None:
     (where, written), with_weights = _as_written(out, images), _in_jax(checkpoint, images)
-    models, found, skipped = (written, with_weights(adapted), with_weights({})), [], []
+    models, found = (written, with_weights(adapted), with_weights({})), []
+    skipped: list[Unreadable] = []
     with progress("checking", len(images.order)) as advance:
         for batch in load_batches([images], _BATCH_SIZE, skip_unreadable=True):
             skipped += batch.unreadable.values()

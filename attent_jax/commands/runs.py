@@ -185,6 +185,7 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
             ],
             "labels_in_doubt": labels_in_doubt,
             "confidence_is_probability": choice.gives_probabilities,
+            "head": config.head,
             "class_subset": subset,
             **({"zero_shot_classes": names} if checkpoint.head_fingerprint else {}),
             "preprocessing": preprocessing,

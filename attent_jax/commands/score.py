@@ -65,7 +65,7 @@ def score(settings: Score) -> None:
         classes = to_label.Classes(model.class_names, model.config.classes, is_multi_label)
         labels = to_label.read_some_labels(table, numbering, comparison, names, classes)
         _warn_of_gaps(table.path, comparison.changes, labels)
-    judgement = judge(comparison, labels, not is_multi_label and _can_estimate(run, other))
+    judgement = judge(comparison, labels, _can_estimate(run, other))
 
     compared_with = settings.other or "the unadapted model"
     texts = {
@@ -143,10 +143,12 @@ def _classes_of(run: FinishedRun) -> object:
 
 
 def _can_estimate(run: FinishedRun, other: FinishedRun | None) -> bool:
-    """The estimate was fitted to a run beside its own source model, and reads probabilities."""
+    """The estimate was fitted to a run beside its own source model, and to a softmax's confidences."""
     if other and not (other.settings.method.method == "source" and _share(run, other, "weights")):
         return False
-    return bool(run.result.get("confidence_is_probability", True)) and not run.settings.smooth
+    is_softmax = run.result.get("head", Head.SOFTMAX) == Head.SOFTMAX
+    is_as_given = not any(each.settings.smooth for each in (run, other) if each)
+    return is_softmax and is_as_given and run.result.get("confidence_is_probability", True)
 
 
 def _class_names_and_pictures(

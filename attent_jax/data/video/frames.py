@@ -39,9 +39,9 @@ class _Decoding:
             options = {"format_whitelist": _FORMATS}
             opened = av.open(file, "r", container_options=options, metadata_errors="ignore")
             self.container = stack.enter_context(opened)
-            if (stream := self.container.streams.best("video")) is None:
+            self.stream: Any = self.container.streams.best("video")
+            if self.stream is None:
                 raise InputError(f"{path} holds no video, and may be sound alone: move it away")
-            self.stream: Any = stream
             self.stream.thread_type = "SLICE"  # with a thread for each frame, errors go unseen
             self.close = stack.pop_all().close
         self.is_damaged, self.packets, self.end = False, 0, 0.0

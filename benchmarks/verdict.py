@@ -1,0 +1,142 @@
+"""Fits and judges `attent score`'s estimate and interval, on the runs that auto.py has saved.
+
+python benchmarks/verdict.py fit      # on the fitting streams; rewrites estimate.json
+python benchmarks/verdict.py judge    # on all the others
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import auto_plan as plan
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from attent_jax.reports.verdict import estimate
+from attent_jax.reports.verdict.answers import Answers, Comparison
+from attent_jax.reports.verdict.interval import Gain, measured_gain
+from attent_jax.reports.verdict.judging import verdict_on
+
+DRAWS, LABELS, COVERED = 1000, 30, 0.8
+
+
+class Case(NamedTuple):
+    model: str
+    stream: str
+    method: str
+    comparison: Comparison
+    effects: np.ndarray  # of the changed answers
+
+    @property
+    def gain(self):
+        return 100 * self.effects.sum() / self.comparison.images
+
+
+def case(model, stream, method, rows=slice(None)):
+    def answers(name):
+        run = np.load(plan.file_of(model, stream, name))
+        confidences = np.exp(run["logits"][rows, 0].astype(float) - run["log_sum_exp"][rows])
+        files = [str(row) for row in range(len(confidences))]
+        return Answers(
+            files, [], run["classes"][rows, 0], confidences.clip(0, 1), run["labels"][rows], []
+        )
+
+    ours, theirs = answers(method), answers("source")
+    effects = (ours.answers == ours.labels).astype(int) - (theirs.answers == ours.labels)
+    return Case(
+        model, stream, method, Comparison(ours, theirs), effects[ours.answers != theirs.answers]
+    )
+
+
+def fitted_to(cases):
+    features = np.concatenate([estimate.features_of(x.comparison) for x in cases])[:, :-1]
+    scale = features.std(axis=0)
+    model = LogisticRegression(C=0.1, solver="newton-cholesky")
+    model.fit(features / scale, np.concatenate([x.effects for x in cases]))
+    return np.column_stack([model.coef_ / scale, model.intercept_])
+
+
+def fit():
+    runs = [run for run in plan.FITTING if run[2] != "source"]
+    whole = [case(*run) for run in runs]
+    one_class = [case(*x, slice(n, n + 50)) for x in runs if "sorted" in x[1] for n in (50, 100)]
+    cases, errors = [x for x in whole + one_class if len(x.effects)], []
+    for held in (x for x in whole if len(x.effects) > 20):
+        weights = fitted_to([x for x in cases if x.stream != held.stream])
+        guess = estimate.expected_gain(estimate.features_of(held.comparison), weights)
+        errors.append(abs(guess - held.effects.sum()) / len(held.effects))
+    fitted = {
+        "weights": fitted_to(cases).round(3).tolist(),
+        "error_a_change": round(np.quantile(errors, COVERED), 3),
+    }
+    Path(estimate.__file__).with_name(estimate.FITTED).write_text(json.dumps(fitted) + "\n")
+    print(f"Fitted to {len(whole)} runs:", fitted)
+
+
+def held_out():
+    """Leaves out what would flatter: runs that change next to nothing, and the camera clips."""
+    runs = {run for part in plan.PARTS.values() for run in part if run[2] != "source"}
+    for model, stream, method in sorted(runs):
+        is_saved = all(plan.file_of(model, stream, x).exists() for x in (method, "source"))
+        if is_saved and model != "siglip" and " + " not in stream:
+            found = case(model, stream, method)
+            if len(found.effects) > 0.05 * found.comparison.images:
+                yield found
+
+
+def by_confidence(comparison):
+    change = 100 * (comparison.ours.confidences - comparison.baseline.confidences).mean()
+    return Gain(change, change, change)
+
+
+def judge_estimates(cases):
+    truth = np.array([x.gain for x in cases])
+    models = ", ".join(
+        f"{sum(x.model == m for x in cases)} {m}" for m in sorted({x.model for x in cases})
+    )
+    print(f"{len(cases)} runs ({models}), of which {np.sum(truth < -3)} lost over 3 points")
+    for name, guess in (("estimate", estimate.estimated_gain), ("confidence", by_confidence)):
+        gains, is_large = [guess(x.comparison) for x in cases], abs(truth) > 5
+        (values, lows, highs), said = np.transpose(gains), np.array(list(map(verdict_on, gains)))
+        right, wrong = (np.where(sign * truth > 0, "helped", "hurt") for sign in (1, -1))
+        print(
+            f"{name}: mean error {abs(values - truth).mean():.1f}; of {is_large.sum()} large changes,",
+            f"named {np.sum((said == right)[is_large])}, wrong {np.sum((said == wrong)[is_large])},",
+            f"right sign {np.sum((values * truth > 0)[is_large])};",
+            f"helped on a loss {np.sum((said == 'helped') & (truth < -3))};",
+            f"range holds {np.sum((lows <= truth) & (truth <= highs))}",
+        )
+        for each, gain, word, bad in zip(cases, gains, said, wrong, strict=True):
+            if name == "estimate" and word == bad and abs(each.gain) > 3:
+                print(f"  {word} at {gain.value:+.1f}, truly {each.gain:+.1f}:", *each[:3])
+
+
+def judge_intervals(cases):
+    rng, held, held_on_stopping, settled = np.random.default_rng(0), [], [], []
+    for draw in range(DRAWS):
+        each = cases[draw % len(cases)]
+        effects, images = rng.permutation(each.effects).tolist(), each.comparison.images
+        gains = [
+            measured_gain([*effects[:n], *[None] * len(effects[n:])], [1] * len(effects), images)
+            for n in range(1, LABELS + 1)
+        ]
+        stopped = next((x for x in gains if verdict_on(x) != "cannot tell"), gains[-1])
+        for found, gain in ((held, gains[-1]), (held_on_stopping, stopped)):
+            found.append(gain.low - 1e-9 <= each.gain <= gain.high + 1e-9)
+        if abs(each.gain) > 5:
+            settled.append(verdict_on(gains[-1]) == ("helped" if each.gain > 0 else "hurt"))
+    print(
+        f"With {LABELS} labels, in {DRAWS} draws: holds {np.mean(held):.1%}, and on stopping early",
+        f"{np.mean(held_on_stopping):.1%}; settles {np.mean(settled):.0%} of the large changes",
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", choices=["fit", "judge"])
+    if parser.parse_args().work == "fit":
+        fit()
+    else:
+        judge_estimates(cases := list(held_out()))
+        judge_intervals(cases)
