@@ -6,6 +6,7 @@ python benchmarks/verdict.py judge    # on all the others
 
 import argparse
 import json
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,16 +93,15 @@ def by_confidence(comparison):
 
 def judge_estimates(cases):
     truth = np.array([x.gain for x in cases])
-    models = ", ".join(
-        f"{sum(x.model == m for x in cases)} {m}" for m in sorted({x.model for x in cases})
-    )
-    print(f"{len(cases)} runs ({models}), of which {np.sum(truth < -3)} lost over 3 points")
+    models = dict(Counter(x.model for x in cases))
+    print(f"{len(cases)} runs {models}, of which {np.sum(truth < -3)} lost over 3 points")
     for name, guess in (("estimate", estimate.estimated_gain), ("confidence", by_confidence)):
         gains, is_large = [guess(x.comparison) for x in cases], abs(truth) > 5
         (values, lows, highs), said = np.transpose(gains), np.array(list(map(verdict_on, gains)))
         right, wrong = (np.where(sign * truth > 0, "helped", "hurt") for sign in (1, -1))
         print(
-            f"{name}: mean error {abs(values - truth).mean():.1f}; of {is_large.sum()} large changes,",
+            f"{name}: mean error {abs(values - truth).mean():.1f};",
+            f"of {is_large.sum()} large changes,",
             f"named {np.sum((said == right)[is_large])}, wrong {np.sum((said == wrong)[is_large])},",
             f"right sign {np.sum((values * truth > 0)[is_large])};",
             f"helped on a loss {np.sum((said == 'helped') & (truth < -3))};",

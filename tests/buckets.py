@@ -48,6 +48,9 @@ class MockBuckets(AbstractFileSystem):
     def cp_file(self, source, target, **_):
         self.objects[self._strip_protocol(target)] = self.objects[self._strip_protocol(source)]
 
+    def cat_file(self, path, start=None, end=None, **_):
+        return self._open(path).read()[start:end]
+
     def _rm(self, path):
         self.objects.pop(self._strip_protocol(path), None)
 

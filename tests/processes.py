@@ -13,7 +13,7 @@ _CONTEXT.set_forkserver_preload([*_SLOW, "matplotlib.figure", "tests.processes"]
 PATIENCE = 240  # seconds, on a machine that is busy with something else
 
 
-def _attent(words, devices, log, folder):
+def _attent(words, devices, log, folder, prepare):
     import jax
     from jax._src.lib import _jax
 
@@ -27,14 +27,16 @@ def _attent(words, devices, log, folder):
     jax.config.update("jax_disable_most_optimizations", True)
     # Otherwise the collectives would listen wherever this machine's name leads.
     _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+    if prepare:
+        prepare()
     sys.argv = ["attent", *words]
     run()
 
 
 class Started:
-    def __init__(self, words, log, devices=1, folder=None):
+    def __init__(self, words, log, devices=1, folder=None, prepare=None):
         self._log = log
-        arguments = ([str(word) for word in words], devices, log, folder)
+        arguments = ([str(word) for word in words], devices, log, folder, prepare)
         self.process = _CONTEXT.Process(target=_attent, args=arguments, daemon=True)
         self.process.start()
 
@@ -68,7 +70,9 @@ def free_address():
         return f"127.0.0.1:{server.getsockname()[1]}"
 
 
-def start_hosts(folder, count, words, devices=1, own_words=None, own_folders=None, absent=()):
+def start_hosts(
+    folder, count, words, devices=1, own_words=None, own_folders=None, absent=(), prepare=None
+):
     """One command on several hosts, all on the loopback interface."""
     joining = ["--coordinator", free_address(), "--num-processes", count]
     return [
@@ -77,6 +81,7 @@ def start_hosts(folder, count, words, devices=1, own_words=None, own_folders=Non
             folder / f"host{host}",
             devices,
             (own_folders or {}).get(host),
+            prepare,
         )
         for host in range(count)
         if host not in absent

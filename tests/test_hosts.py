@@ -72,7 +72,7 @@ def test_groups_on_two_hosts_give_the_cells_of_one_at_a_time(attent, pets, tmp_p
     attent(*command, "--out", tmp_path / "alone")
     hosts = start_hosts(tmp_path, 2, [*command, "--out", tmp_path / "pod", "--group-size", 1], 2)
     succeed(hosts)
-    assert [host.stdout.count("7 images, error") for host in hosts] == [3, 2]
+    assert sorted(host.stdout.count("7 images, error") for host in hosts) == [2, 3]
     cells = [path.parent for path in (tmp_path / "alone").rglob("result.json")]
     for cell in cells:
         ours, alone = Run(tmp_path / "pod" / cell.relative_to(tmp_path / "alone")), Run(cell)

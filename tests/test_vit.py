@@ -111,10 +111,20 @@ def test_the_products_have_the_precision_that_is_recorded():
     _, products = lowered_products("float32", True)
     assert products
     assert all("[HIGHEST, HIGHEST]" in line for line in products)
-    _, products = lowered_products("bfloat16", True)
-    in_float32 = [line for line in products if "xbf16>, tensor" not in line]
-    assert len(in_float32) < len(products)
-    assert all("x12xf32" in line for line in in_float32)  # the head alone
+    _, products = lowered_products("tensorfloat32", True)
+    assert all("[HIGH, HIGH]" in line or "x12xf32" in line for line in products)  # or the head
+
+
+def test_bfloat16_keeps_the_first_third_exact():
+    config = replace(TINY, depth=6)
+    weights, model = (
+        random_weights(config),
+        SlicedViT(ViT(config, precision="bfloat16"), Slicing(2)),
+    )
+    exact = SlicedViT(ViT(config), Slicing(2))
+    ours, theirs = (x(weights, IMAGES, entropy=True).attention_entropy for x in (model, exact))
+    gaps = np.abs(ours - theirs).max(axis=(0, 2, 3))
+    assert gaps[:2].max() < 1e-5 < gaps[2:].min()
 
 
 def test_entropies_cost_nothing_unless_asked_for():

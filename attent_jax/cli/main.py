@@ -14,10 +14,12 @@ from typing import Any, NoReturn
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown
 from attent_jax.commands.options import COMMANDS
 from attent_jax.core.errors import InputError, explain, printable
-from attent_jax.core.paths import cache_folder, remove_local_copies
+from attent_jax.core.paths import remove_local_copies
 from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import HostSettings, group_at
 from attent_jax.core.version import __version__
+
+log = logging.getLogger(__name__)
 
 _COMMANDS = {settings.__name__.lower(): settings for settings in COMMANDS}
 
@@ -52,11 +54,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run_command(name: str, settings: Any) -> None:
-    from attent_jax.engine.hosts import joined  # JAX is slow to import, and --help needs none
+    # JAX is slow to import, and --help needs none.
+    from attent_jax.engine.compile_cache import keep_compilations
+    from attent_jax.engine.devices import unused_accelerator
+    from attent_jax.engine.hosts import joined
+    from attent_jax.engine.launch import forgotten_flag
 
-    _cache_compilations()
     command = getattr(importlib.import_module(f"attent_jax.commands.{name}"), name)
-    with joined(getattr(settings, "hosts", HostSettings()), name):
+    hosts = getattr(settings, "hosts", None)
+    is_work = hosts is not None and name != "doctor"  # which reports these itself
+    if is_work and not hosts.are_given and (doubt := forgotten_flag()):
+        log.warning(doubt)
+    with joined(hosts or HostSettings(), name):
+        keep_compilations(
+            settings.out if is_work and not getattr(settings, "dry_run", False) else ""
+        )
+        if is_work and (doubt := unused_accelerator()):
+            log.warning(doubt)
         command(settings)
 
 
@@ -113,13 +127,3 @@ def _configure_messages() -> None:
     warnings.filterwarnings("ignore", module="PIL")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-
-
-def _cache_compilations() -> None:
-    """Keeps compiled programs on the disk. JAX's own variables move the cache or turn it off."""
-    import jax
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -50,6 +50,7 @@ def adapt(settings: Adapt) -> None:
     statistics = choose_statistics(given, settings.stats, checkpoint, choice)
     group = all_devices()
     task = runs.as_task(settings, runs.Inputs(checkpoint, opened, statistics, clean), group)
+    task = task._replace(tensorboard=settings.tensorboard)
     worked = run_task(task, workspace, settings.execution.checkpoint_every)
     if not group.leads:
         return

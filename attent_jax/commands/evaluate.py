@@ -9,30 +9,40 @@ import jax
 from attent_jax.assembly.statistics import shipped_statistics_fit
 from attent_jax.commands.grids.cells import Cell, Library, cell_at, check_cells, missing_statistics
 from attent_jax.commands.grids.config import Config, read_config
-from attent_jax.commands.grids.groups import images_in, run_groups
+from attent_jax.commands.grids.dealing import deal, describe_plan, work_of
+from attent_jax.commands.grids.groups import run_groups
 from attent_jax.commands.grids.keys import axes_of_flags
 from attent_jax.commands.grids.places import Places, find_places, require_fine_tuned
 from attent_jax.commands.grids.points import as_file_name, names_in, points_of
 from attent_jax.commands.options import Evaluate
 from attent_jax.commands.runs import job_of, result_settings
+from attent_jax.core.buckets.listings import remembered
 from attent_jax.core.errors import InputError, RunError
-from attent_jax.core.paths import as_path
+from attent_jax.core.paths import REQUESTS_AT_ONCE, as_path
 from attent_jax.core.progress import say
 from attent_jax.core.storage import digest
-from attent_jax.engine.device_groups import all_devices, local_groups
+from attent_jax.data.batches import map_ahead
+from attent_jax.engine.device_groups import DeviceGroup, all_devices, local_groups
 from attent_jax.engine.jobs import Job, check_agreement
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import check_shared
 from attent_jax.reports import paper
 from attent_jax.reports.evaluation import write_report
-from attent_jax.reports.grid_file import Grid, check_evaluation_folder, revision_in, write_grid
+from attent_jax.reports.grid_file import (
+    CELLS,
+    Grid,
+    check_evaluation_folder,
+    revision_in,
+    write_grid,
+)
 
 
 def evaluate(settings: Evaluate) -> None:
     config, out = read_config(settings.config), as_path(settings.out)
     check_evaluation_folder(out)
     library = Library(revision_in(out))
-    places, cells = _plan(settings, config, out, library)
+    with remembered():
+        places, cells = _plan(settings, config, out, library)
     group, groups = all_devices(), local_groups(settings.group_size)
     outline = {
         "cells": digest([cell.folder for cell in cells]),
@@ -40,16 +50,27 @@ def evaluate(settings: Evaluate) -> None:
     }
     check_agreement(group, Job(settings={"dry_run": settings.dry_run}, fingerprints=outline))
     check_shared(out, group)
-    for cell in cells:
-        cell.workspace.check(Job(settings=result_settings(cell.settings), fingerprints={}))
-    check_cells(cells, library)
-    collections = missing_statistics(cells, places, library, group)
-    jobs = [job_of(cell.settings, library.inputs(cell)) for cell in cells]
-    finished = [cell.workspace.check(job) for cell, job in zip(cells, jobs, strict=True)]
+    with remembered():
+        for folder in (out, out / CELLS):  # what these lack needs no further request
+            if group.leads and folder.is_dir():
+                list(folder.iterdir())
+        # The settings alone are checked first, because that needs no model.
+        _check_folders(
+            cells,
+            [Job(settings=result_settings(x.settings), fingerprints={}) for x in cells],
+            group,
+        )
+        check_cells(cells, library)
+        collections = missing_statistics(cells, places, library, group)
+        jobs = [job_of(cell.settings, library.inputs(cell)) for cell in cells]
+        finished = _check_folders(cells, jobs, group)
+    work = [work_of(cell, library) for cell in cells]
     if settings.dry_run:
         for task, workspace in collections:
             say(f"collect: {len(task.segments[0].order):,} images, into {workspace.out}")
-        _list_cells(cells, finished, library)
+        _list_cells(cells, finished, [each.images for each in work])
+        hosts = settings.plan_for_hosts or group.host_count
+        say(*describe_plan(work, deal(work, finished, hosts * len(groups)), hosts))
         return
 
     check_agreement(group, _whole_job(jobs))
@@ -59,18 +80,17 @@ def evaluate(settings: Evaluate) -> None:
     for task, workspace in collections:
         run_task(task, workspace, settings.execution.checkpoint_every)
 
-    # Dealt out in turn, so every group gets its share of the slow methods.
-    group_counts, finished = group.share(len(groups)), group.share(finished)[0]
-    left = [cell for cell, done in zip(cells, finished, strict=True) if not done]
-    first, stride = sum(group_counts[: jax.process_index()]), sum(group_counts)
+    first = jax.process_index() * len(groups)
+    shares = deal(work, finished, group.host_count * len(groups))[first:]
     try:
-        work = [(group, left[first + n :: stride]) for n, group in enumerate(groups)]
-        own_failures = run_groups(work, library)
+        own = [(devices, [cells[n] for n in x]) for devices, x in zip(groups, shares, strict=False)]
+        own_failures = run_groups(own, library, settings.tensorboard)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("the work so far is saved") from None
     failures = {cell: cause for part in group.share(own_failures) for cell, cause in part.items()}
     if group.leads:
-        say(f"Ran {len(left) - len(failures)} cells; {sum(finished)} were finished already.")
+        ran = finished.count(False) - len(failures)
+        say(f"Ran {ran} cells; {sum(finished)} were finished already.")
         write_report(grid, out)
     group.share("reported")  # a failure that is raised earlier would interrupt the report
     if failures:
@@ -108,8 +128,14 @@ def _plan(
     ]
 
 
-def _list_cells(cells: Sequence[Cell], finished: Sequence[bool], library: Library) -> None:
-    counts = [images_in(cell, library) for cell in cells]
+def _check_folders(cells: Sequence[Cell], jobs: Sequence[Job], group: DeviceGroup) -> list[bool]:
+    """Returns which cells are finished. One host looks, and at many folders at once."""
+    pairs = list(zip(cells, jobs, strict=True)) * group.leads
+    checked = map_ahead(lambda x: x[0].workspace.check(x[1]), pairs, len(pairs), REQUESTS_AT_ONCE)
+    return group.share(list(checked))[0]
+
+
+def _list_cells(cells: Sequence[Cell], finished: Sequence[bool], counts: Sequence[int]) -> None:
     for cell, images, done in zip(cells, counts, finished, strict=True):
         say(f"{cell.folder}: {images:,} images" + (", finished" if done else ""))
     left = sum(images for images, done in zip(counts, finished, strict=True) if not done)

@@ -59,6 +59,7 @@ def finetune(settings: Finetune) -> None:
     [segment], group = opened.segments_for(checkpoint), all_devices()
     start = Start(settings, job, checkpoint, segment, check_preprocessing(segment), to_class, group)
     task = (head_only if settings.training.head_only else all_weights).as_task(start)
+    task = task._replace(tensorboard=settings.tensorboard)
     worked = run_task(task, workspace, settings.execution.checkpoint_every)
     record = group.share(read_record(workspace.out) if group.leads else None)[0]
     if not settings.training.head_only and record.get("has_statistics"):

@@ -21,6 +21,7 @@ Paths = Sequence[str]
 
 _DATA_HELP = "a folder of images, videos or shards, a video, a benchmark, an .npz or tfds:NAME"
 _STATS_HELP = "from `collect`; the default model and those from `finetune` have their own"
+_TENSORBOARD_HELP = "also log each step's metrics there, for TensorBoard"
 _MOST_IMAGES = 2**28  # over all steps of training, whose order is held in memory
 
 
@@ -43,6 +44,7 @@ class Adapt(Checked):
     smooth: float | None = setting(
         None, "average a video's probabilities over about this long", "SECONDS", 0, 86_400
     )
+    tensorboard: str | None = setting(None, _TENSORBOARD_HELP, "DIR")
     model: shared.ModelSettings = shared.ModelSettings()
     method: shared.MethodSettings = shared.MethodSettings()
     corruption: shared.CorruptionSettings = shared.CorruptionSettings()
@@ -133,7 +135,7 @@ class Collect:
 
 
 @dataclass(frozen=True)
-class Evaluate:
+class Evaluate(Checked):
     """Run a grid of models, data, methods, corruptions and seeds, and write its report."""
 
     config: str = required("a TOML file, or a shipped one like table2", "CONFIG", positional=True)
@@ -144,9 +146,27 @@ class Evaluate:
     source_data: Paths = setting((), "training images, to collect statistics from", "[MODEL=]DIR")
     clean: str | None = setting(None, shared.CLEAN_HELP, "DIR")
     group_size: int | None = setting(None, "devices for each cell (default: a host's)", "N")
-    dry_run: bool = setting(False, "check every input and list the cells")
+    dry_run: bool = setting(False, "check every input and list the cells and their cost")
+    plan_for_hosts: int | None = setting(None, "a dry run plans for this many hosts", "N", 1, 2**16)
+    tensorboard: str | None = setting(None, _TENSORBOARD_HELP, "DIR")
     overrides: Overrides = Overrides()
     execution: shared.ExecutionSettings = shared.ExecutionSettings()
+    hosts: shared.HostSettings = shared.HostSettings()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.plan_for_hosts and not self.dry_run:
+            raise InputError("--plan-for-hosts only plans: add --dry-run, or leave it out")
+
+
+@dataclass(frozen=True)
+class Doctor:
+    """Check the devices, the hosts and --out in about a minute, before long work."""
+
+    out: str = required("where the work will be written; it is left as it was", "PATH")
+    data: str | None = setting(None, "also check these images, and their read rate", "DIR")
+    model: str | None = setting(None, "also check this model, which may download it", "M")
+    reading: DataSettings = DataSettings()
     hosts: shared.HostSettings = shared.HostSettings()
 
 
@@ -205,11 +225,16 @@ class Finetune:
 
     data: str = required("class folders, an .npz with labels or tfds:NAME", "DIR")
     out: str = required("a folder for the model: a new one, or one to go on in", "MODEL")
+    tensorboard: str | None = setting(None, _TENSORBOARD_HELP, "DIR")
     model: Pretrained = Pretrained()
     training: Training = Training()
     reading: DataSettings = DataSettings()
     execution: shared.ExecutionSettings = shared.ExecutionSettings()
     hosts: shared.HostSettings = shared.HostSettings()
+
+    def __post_init__(self) -> None:
+        if self.tensorboard and self.training.head_only:
+            raise InputError("--head-only takes no gradient steps: leave --tensorboard out")
 
 
 @dataclass(frozen=True)
@@ -265,6 +290,7 @@ COMMANDS = (
     Drift,
     Export,
     Collect,
+    Doctor,
     Evaluate,
     Report,
     Finetune,

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from attent_jax.commands.options import Prepare
 from attent_jax.core.errors import InputError
-from attent_jax.core.paths import as_path, is_file, local_copy
+from attent_jax.core.paths import as_path, is_file
 from attent_jax.core.progress import progress, say
 from attent_jax.core.storage import check_folder, staged
 from attent_jax.data.archives import expected_checksum, unpack, verify
@@ -17,7 +17,6 @@ def prepare(settings: Prepare) -> None:
     if not is_file(archive):
         raise InputError(f"{archive} is not a file: give a downloaded archive")
     check_folder(out)
-    archive = local_copy(archive)
     checksum, size = settings.checksum or expected_checksum(archive), archive.stat().st_size
 
     def check_target(name: PurePosixPath) -> None:

@@ -143,7 +143,7 @@ def _classes_of(run: FinishedRun) -> object:
 
 
 def _can_estimate(run: FinishedRun, other: FinishedRun | None) -> bool:
-    """The estimate was fitted to a run beside its own source model, and to a softmax's confidences."""
+    """The estimate is for a run beside its own source model, and for a softmax's confidences."""
     if other and not (other.settings.method.method == "source" and _share(run, other, "weights")):
         return False
     is_softmax = run.result.get("head", Head.SOFTMAX) == Head.SOFTMAX

@@ -18,10 +18,9 @@ from attent_jax.core.paths import (
 
 def _checkpointer() -> Any:
     """Returns Orbax's checkpointer for this host alone. By default it waits for the others."""
-    import jax
     import orbax.checkpoint as ocp  # slow to import, and many commands never need it
 
-    host = jax.process_index()
+    host = ocp.multihost.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)

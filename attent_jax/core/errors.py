@@ -29,6 +29,10 @@ class RunError(_OneLine):
     """The input was good, and the work still could not be finished. The message says why."""
 
 
+class BucketError(RunError):
+    """A bucket did not answer. It says nothing of the file that was asked for."""
+
+
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
@@ -72,7 +76,7 @@ def reading(what: object, fix: str) -> Iterator[None]:
     """
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, BucketError, MemoryError):
         raise
     except Exception as error:
         raise unreadable(what, first_line(error)[:160], fix) from error

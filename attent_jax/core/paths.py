@@ -1,6 +1,6 @@
 """Paths on a disk or in a bucket.
 
-A gs:// path is an `etils.epath.Path`. It passes for a `pathlib.Path` in all that the project does
+A gs:// path is a `BucketPath`. It passes for a `pathlib.Path` in all that the project does
 with one, but for what the functions here are for.
 """
 
@@ -15,9 +15,9 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
+from attent_jax.core.buckets import client
+from attent_jax.core.buckets.client import REQUESTS_AT_ONCE
 from attent_jax.core.errors import InputError, reading, unreadable
-
-REQUESTS_AT_ONCE = 32  # a bucket answers slowly, but to many
 
 _local_copies: list[str] = []
 
@@ -34,21 +34,16 @@ def as_path(text: str) -> Path:
 
 
 def _in_bucket(text: str) -> Path:
-    import fsspec.config
-    from etils import epath
+    from attent_jax.core.buckets.path import BucketPath  # etils is slow to import
 
-    # A cached listing would hide what other hosts write.
-    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
-    return cast(Path, epath.Path(text))
+    return cast(Path, BucketPath(text))
 
 
 @cache
 def _check_bucket(name: str) -> None:
-    bucket, fix = f"gs://{name}", "check its name and your credentials, and install gcsfs"
-    with reading(bucket, fix):
-        exists = name and _in_bucket(bucket).exists()
-    if not exists:
-        raise unreadable(bucket, "no such bucket", fix)
+    bucket = f"gs://{name}"
+    if not (name and _in_bucket(bucket).exists()):
+        raise unreadable(bucket, "no such bucket", "check its name and your credentials")
 
 
 def is_remote(path: os.PathLike[str] | str) -> bool:
@@ -81,8 +76,7 @@ def files_under(path: Path) -> Iterator[Path]:
     """Yields every file under a folder, or `path` itself if it is a file."""
     if path.is_dir():
         for entry in path.iterdir():
-            if entry != path:  # a bucket may list a folder's own marker
-                yield from files_under(entry)
+            yield from files_under(entry)
     else:
         yield path
 
@@ -123,11 +117,21 @@ def plainly_named(folder: Path) -> Path:
 
 def read_bounded(path: Path, most_mebibytes: int, fix: str) -> bytes:
     """Reads a whole file, but never more than the limit, even from a pipe."""
-    with reading(path, fix), path.open("rb") as file:
-        contents = file.read(most_mebibytes * 2**20 + 1)
+    with reading(path, fix):
+        contents = read_range(path, 0, most_mebibytes * 2**20 + 1)
     if len(contents) > most_mebibytes * 2**20:
         raise InputError(f"{path} is over the limit of {most_mebibytes} MiB: {fix}")
     return contents
+
+
+def read_range(path: Path, start: int, size: int) -> bytes:
+    """Reads a part of a file, and from a bucket no more than that."""
+    if is_remote(path):
+        return client.read_range(str(path), start, size)
+    with path.open("rb") as file:
+        if start:  # a pipe cannot seek
+            file.seek(start)
+        return file.read(size)
 
 
 def temporary_folder() -> Path:

@@ -26,7 +26,7 @@ _LARGEST_FLOAT = 1e38  # that float32 holds
 
 Group = TypeVar("Group")
 
-Precision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 Memory = Literal["auto", "low"]
 Preprocess = Literal["paper", "checkpoint", "none"]
 Optimizer = Literal["sgd", "adam"]
@@ -307,6 +307,10 @@ class HostSettings(Checked):
     process_id: int | None = setting(None, "this host's number, from 0", "I")
     distributed: bool = setting(False, "let JAX detect a TPU pod or a Slurm job instead")
     host_timeout: int = setting(120, "how long a host may be silent", "SECONDS", 5, 86_400)
+
+    @property
+    def are_given(self) -> bool:
+        return self.distributed or self.coordinator is not None
 
     def __post_init__(self) -> None:
         super().__post_init__()

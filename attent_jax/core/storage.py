@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from attent_jax.core.buckets.client import list_tree
 from attent_jax.core.errors import InputError, reading
 from attent_jax.core.paths import copy_files, files_under, is_file, is_remote, resolved
 
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 STAGING_PREFIX = ".partial-"
 UNFINISHED = ".unfinished"  # in a job's folder, until it is finished
+COMPILED = ".compiled"  # in a bucket's --out
 _SECONDS_UNTIL_ABANDONED = 600
 
 
@@ -37,7 +39,11 @@ def check_unused(out: Path, but: str = "") -> None:
     check_folder(out)
     if out.exists():
         for entry in out.iterdir():
-            if not entry.name.startswith(STAGING_PREFIX) and entry.name not in (".DS_Store", but):
+            if not entry.name.startswith(STAGING_PREFIX) and entry.name not in (
+                ".DS_Store",
+                COMPILED,
+                but,
+            ):
                 raise InputError(f"--out {out} already holds {entry.name}: name an empty folder")
 
 
@@ -75,9 +81,10 @@ def staged(out: Path, *, last: str | None = None) -> Iterator[Path]:
 
 def _upload(staging: Path, out: Path, last: str | None) -> None:
     files = list(files_under(staging))
-    for file in files:
-        if (target := out / file.relative_to(staging).as_posix()).exists():
-            raise InputError(f"{target} appeared meanwhile, and was kept: name another --out")
+    targets = [out / file.relative_to(staging).as_posix() for file in files]
+    there = {f"{folder}/{name}" for folder, names in list_tree(str(out)).items() for name in names}
+    if target := next((target for target in targets if str(target) in there), None):
+        raise InputError(f"{target} appeared meanwhile, and was kept: name another --out")
     final = [file for file in files if file.parent == staging and file.name == last]
     copy_files(set(files) - set(final), staging, out)
     for file in final:
@@ -91,11 +98,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
     A symbolic link is written through, and an older file's permissions are kept.
     """
+    if is_remote(path):
+        with path.open("wb") as file:  # an object appears whole or not at all
+            yield file
+        return
     path = resolved(path)
     temporary = path.with_name(f"{STAGING_PREFIX}{secrets.token_hex(4)}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with temporary.open("wb") if is_remote(path) else _on_disk(temporary, path) as file:
+        with _on_disk(temporary, path) as file:
             yield file
         temporary.replace(path)
     finally:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,12 +10,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby, repeat
 from types import MappingProxyType
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Int, UInt8
 
 from attent_jax.core.errors import InputError
+from attent_jax.core.paths import REQUESTS_AT_ONCE
 from attent_jax.data.dataset import Dataset, Record
 from attent_jax.data.decode import UnreadableImageError
 from attent_jax.data.pipeline import Pipeline
@@ -25,6 +27,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 32
+_CORES = min(os.cpu_count() or 1, _MOST_WORKERS)
+# More threads than this may wait for a bucket, and would hold too many photos if all decoded.
+_decoding = threading.BoundedSemaphore(_CORES)
 
 
 class Target(NamedTuple):
@@ -73,10 +78,10 @@ def stream_order(size: int, *, shuffle: bool, seed: int, limit: int | None) -> n
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, workers: int = _CORES
 ) -> Generator[Result, None, None]:
     """Maps in threads, in order, and never more than `ahead` results ahead of the reader."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_WORKERS))
+    pool = ThreadPoolExecutor(workers)
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -118,14 +123,25 @@ class _Row(NamedTuple):
     target: np.ndarray | None
 
 
+def _fetched(record: Record) -> Record:
+    image: Any = record.image
+    try:
+        image = image.read_bytes() if isinstance(image, os.PathLike) else image  # type: ignore[attr-defined]
+        return record._replace(image=image() if callable(image) else image)
+    except FileNotFoundError as error:
+        raise UnreadableImageError(str(error)) from error
+
+
 def _load_row(
     segment: Segment, index: int, skip_unreadable: bool, record: Record | None = None
 ) -> _Row | Unreadable:
     record = record or segment.dataset.record(index)
 
     def read() -> _Row:
-        target = segment.target.load(record) if segment.target else None
-        return _Row(index, record, segment.pipeline.pixels(record, index), target)
+        fetched = _fetched(record) if segment.dataset.in_bucket else record
+        target = segment.target.load(fetched) if segment.target else None
+        with _decoding:
+            return _Row(index, record, segment.pipeline.pixels(fetched, index), target)
 
     return attempt(read, record, skip_unreadable)
 
@@ -162,8 +178,10 @@ def load_batches(
             for index, record in zip(map(int, own), records, strict=False):
                 yield segment, index, skip_unreadable, record
 
-    ahead = max(len(range(batch_size)[share]), 2 * _MOST_WORKERS)
-    with closing(map_ahead(lambda job: _load_row(*job), jobs(), ahead)) as loaded:
+    is_slow = any(x.dataset.in_bucket and not x.dataset.read_together for x in segments)
+    workers = REQUESTS_AT_ONCE if is_slow else _CORES
+    ahead = max(len(range(batch_size)[share]), 2 * max(workers, _MOST_WORKERS))
+    with closing(map_ahead(lambda job: _load_row(*job), jobs(), ahead, workers)) as loaded:
         for number, is_first, whole in _cuts(segments, batch_size, start):
             segment, results = segments[number], [(i, next(loaded)) for i in whole[share].tolist()]
             rows = [row for _, row in results if isinstance(row, _Row)]
@@ -189,7 +207,13 @@ def _stack(rows: Sequence[np.ndarray | None], like: np.ndarray) -> np.ndarray:
 def names_of(segment: Segment, batch: HostBatch, ids: Sequence[int]) -> list[str]:
     """Returns the images' names, also of those that other hosts have read."""
     own = dict(zip(batch.ids.tolist(), batch.names, strict=True))
-    return [own.get(index) or segment.dataset.record(index).name for index in ids]
+    others, record = [index for index in ids if index not in own], segment.dataset.record
+    is_slow = segment.dataset.in_bucket  # a shard's record is read whole for its name
+    records = (
+        map_ahead(record, others, len(others), REQUESTS_AT_ONCE) if is_slow else map(record, others)
+    )
+    own |= {index: found.name for index, found in zip(others, records, strict=True)}
+    return [own[index] for index in ids]
 
 
 def unreadable_in(segment: Segment, batch: HostBatch, read: Sequence[int]) -> list[Unreadable]:

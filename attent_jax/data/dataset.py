@@ -68,6 +68,7 @@ class Dataset:
     read_together: Callable[[Sequence[int]], Iterator[Record]] | None = None
     sizes: Callable[[], np.ndarray] | None = None  # of the images in shards, or of their blocks
     moment: Callable[[int], Moment] | None = None  # for video, whose frames keep their order
+    in_bucket: bool = False
 
     def records(self, indices: Sequence[int]) -> Iterator[Record]:
         """Yields the records in turn, for a caller that will read their images."""

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import BucketError, InputError
 
 MAX_PIXELS = 80_000_000
 # Pillow knows others, some of which it hands to outside programs.
@@ -36,6 +36,8 @@ def looks_like_image(path: Path) -> bool:
             return True
         try:
             Image.open(file, formats=_FORMATS)
+        except BucketError:
+            raise
         except Exception as error:
             return isinstance(error, Image.DecompressionBombError)
     return True
@@ -95,7 +97,7 @@ def _opened(source: Any) -> Iterator[tuple[Image.Image, IO[bytes] | None]]:
         with file, Image.open(file, formats=_FORMATS) as image:
             check_pixel_count(*image.size)
             yield image, file
-    except (UnreadableImageError, InputError, MemoryError):
+    except (UnreadableImageError, InputError, BucketError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels") from error

@@ -44,9 +44,7 @@ def _entries(folder: Path) -> list[Entry]:
             entry if _leads_somewhere(entry) else _Named(entry.name, False)
             for entry in os.scandir(folder)
         ]
-    # `walk` tells folders from files without a request for each.
-    _, folders, files = next(folder.walk())  # type: ignore[attr-defined]
-    return [*(_Named(x, True) for x in folders), *(_Named(x, False) for x in files if x)]
+    return [_Named(*entry) for entry in folder.listing().items()]  # type: ignore[attr-defined]
 
 
 def _leads_somewhere(entry: os.DirEntry[str]) -> bool:

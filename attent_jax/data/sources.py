@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from attent_jax.core.buckets.listings import remembered
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path, is_file
 from attent_jax.core.revisions import FIRST_REVISION, REVISION, warn_of_first_revision
@@ -67,14 +68,19 @@ def open_data(
     applied. With `training`, the default split of shards is the training one.
     """
     numbering = read_numbering(labelling.label_names, labelling.first_label)
-    datasets = _open(data, labelling, only, training, fps)
+    with remembered():
+        datasets = _open(data, labelling, only, training, fps)
     if fps is not None and datasets[0].moment is None:
         raise InputError(f"--fps samples a video's frames, and {data} has no video: leave it out")
     if datasets[0].corruption is None:
         check_known(only)
     if revision == FIRST_REVISION:
         datasets = _as_first_read(datasets)
-    numbered = {dataset: with_numbering(dataset, numbering) for dataset in set(datasets)}
+    in_bucket = "gs://" in data or datasets[0].in_bucket
+    numbered = {
+        dataset: replace(with_numbering(dataset, numbering), in_bucket=in_bucket)
+        for dataset in set(datasets)
+    }
     return [numbered[dataset] for dataset in datasets]
 
 

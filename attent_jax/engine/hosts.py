@@ -2,9 +2,14 @@
 
 Hosts talk through the key-value store of JAX's coordinator, which needs no device and can be
 interrupted. A collective could do neither.
+
+A host has two numbers. Its id is `--process-id`, or the scheduler's: messages use it, and id 0 is
+the coordinator. Its index is `jax.process_index()`, which on a TPU follows the chips' topology: it
+orders the devices and the shared values, and index 0 writes.
 """
 
 import _thread
+import base64
 import json
 import os
 import signal
@@ -12,7 +17,8 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -21,8 +27,12 @@ from typing import Any
 import jax
 from jax._src.distributed import global_state  # JAX has no public way to its store
 
+from attent_jax.core.buckets import listings
 from attent_jax.core.errors import InputError, RunError, explain, first_line
 from attent_jax.core.settings import HostSettings
+from attent_jax.core.storage import digest
+from attent_jax.engine.compile_cache import write_on_every_host
+from attent_jax.engine.launch import listening_address, slurm_gpus
 
 _FAILURES = "attent/failures/"
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -30,7 +40,10 @@ _SECONDS_TO_LEAVE = 10  # that the coordinator outlives its own failure, so that
 _SECONDS_TO_SAVE = 60  # after another host's failure
 _AGAIN = "run the same command on every host again"
 
+_PIECE = 2**20  # characters of one value in the store
+
 _rounds = count()
+_ids: list[int] = []  # by index
 
 
 def share(value: Any) -> list[Any]:
@@ -42,7 +55,38 @@ def share(value: Any) -> list[Any]:
     return [json.loads(given[host]) for host in sorted(given)]
 
 
+def id_of(index: int) -> int:
+    return _ids[index] if _ids else index
+
+
+def once(name: str, compute: Callable[[], Any]) -> Any:
+    """Returns what `compute` gives on the first host to ask for this name. The others wait."""
+    folder, pause = f"attent/once/{digest(name)}/", 0.005
+    try:
+        _store().key_value_set(f"{folder}claim", "")
+    except jax.errors.JaxRuntimeError:  # another host has claimed it
+        while not (done := _store().key_value_dir_get(f"{folder}done/")):
+            time.sleep(pause := min(2 * pause, _SECONDS_BETWEEN_LOOKS))
+        if not (pieces := int(done[0][1])):
+            return compute()
+        text = "".join(
+            _store().blocking_key_value_get(f"{folder}{n}", 60_000) for n in range(pieces)
+        )
+        return json.loads(zlib.decompress(base64.b64decode(text)))
+    starts = range(0)
+    try:
+        text = base64.b64encode(zlib.compress(json.dumps(value := compute()).encode())).decode()
+        starts = range(0, len(text), _PIECE)
+        for number, start in enumerate(starts):
+            _store().key_value_set(f"{folder}{number}", text[start : start + _PIECE])
+    finally:  # after a failure, each of the others tries for itself
+        _store().key_value_set(f"{folder}done/pieces", str(len(starts)))
+    return value
+
+
 def _store() -> Any:
+    if global_state.client is None:
+        raise InputError("this host is one of a pod's: run the command on all, with --distributed")
     return global_state.client
 
 
@@ -54,7 +98,7 @@ def _read(folder: str) -> dict[int, str]:
 @contextmanager
 def joined(settings: HostSettings, command: str) -> Iterator[None]:
     """Runs the block on every host. A failure on one becomes an error on all."""
-    if settings.coordinator is None and not settings.distributed:
+    if not settings.are_given:
         yield
         return
     _join(settings)
@@ -64,6 +108,9 @@ def joined(settings: HostSettings, command: str) -> Iterator[None]:
     over = threading.Event()
     threading.Thread(target=_watch, args=(over,), daemon=True).start()
     try:
+        _ids[:] = share(global_state.process_id)
+        listings.once = once
+        write_on_every_host()
         _check_alike(f"`{command}` on {jax.local_device_count()} device(s)")
         yield
         share("done")
@@ -87,8 +134,8 @@ def _check_alike(work: str) -> None:
     for host, theirs in enumerate(others, 1):
         if theirs != first:
             raise InputError(
-                f"the hosts disagree: host 0 runs {first} and host {host} {theirs}; run the same "
-                "command on hosts that are alike"
+                f"the hosts disagree: host {id_of(0)} runs {first} and host {id_of(host)} "
+                f"{theirs}; run the same command on hosts that are alike"
             )
 
 
@@ -99,16 +146,22 @@ def _join(settings: HostSettings) -> None:
         "heartbeat_timeout_seconds": timeout,
         "shutdown_timeout_seconds": timeout,
     }
+    if gpus := slurm_gpus() if settings.distributed else None:
+        options["local_device_ids"] = gpus
     if settings.coordinator is not None:
+        is_coordinator = settings.process_id == 0
+        address = (
+            listening_address(settings.coordinator) if is_coordinator else settings.coordinator
+        )
         options |= {
             "coordinator_address": settings.coordinator,
-            "coordinator_bind_address": settings.coordinator,  # JAX's default is every interface
+            "coordinator_bind_address": address,  # JAX's default is every interface
             "num_processes": settings.num_processes,
             "process_id": settings.process_id,
             "cluster_detection_method": "deactivate",
         }
-        if settings.process_id == 0:
-            _check_address(settings.coordinator)
+        if is_coordinator:
+            _check_address(address)
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     joining: Future[None] = Future()
 
@@ -177,9 +230,9 @@ def _announce(error: BaseException) -> None:
         else explain(error) or first_line(error)
     )
     with suppress(jax.errors.JaxRuntimeError):
-        key = f"{_FAILURES}{jax.process_index()}"
+        key = f"{_FAILURES}{global_state.process_id}"
         _store().key_value_set(key, "" if _roused.is_set() else cause)
-        if jax.process_index() == 0:
+        if global_state.process_id == 0:
             deadline = time.monotonic() + _SECONDS_TO_LEAVE
             while len(_read(_FAILURES)) < jax.process_count() and time.monotonic() < deadline:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)

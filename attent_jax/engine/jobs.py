@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict
 from attent_jax.core.errors import InputError
 from attent_jax.core.settings import flag_of
 from attent_jax.engine.device_groups import DeviceGroup
+from attent_jax.engine.hosts import id_of
 
 # Paths may move, and their fingerprints stand for them. Skipping changes no step that succeeded.
 _NOT_COMPARED = {"data", "model", "stats", "classes", "labels", "frost", "clean", "skip_unreadable"}
@@ -53,6 +54,7 @@ def check_agreement(group: DeviceGroup, job: Job) -> None:
     for host, theirs in enumerate(jobs[1:], 1):
         if found := difference(theirs, jobs[0]):
             raise InputError(
-                f"the hosts disagree: host {host} has {found.replace(' this ', ' host 0 ')}; run "
-                "the same command on the same files on each"
+                f"the hosts disagree: host {id_of(host)} has "
+                f"{found.replace(' this ', f' host {id_of(0)} ')}; run the same command on the "
+                "same files on each"
             )

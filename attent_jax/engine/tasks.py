@@ -16,6 +16,7 @@ from attent_jax.engine.checkpoints import Progress, Tables, Totals
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.jobs import Job, check_agreement
 from attent_jax.engine.loop import Engine, Init, Step, StepFunction, run_online
+from attent_jax.engine.tensorboard import TensorBoard
 from attent_jax.engine.workspace import Workspace, check_shared
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
@@ -40,6 +41,7 @@ class Task(NamedTuple):
     # These two run on the leading host alone. From the totals, a step and its number from 1:
     account: Callable[[Totals, Step, int], tuple[Totals, Tables]]
     write: Callable[[Path, Outcome], None]
+    tensorboard: str | None = None  # a folder for the rows of the table "steps"
 
 
 def run_task(
@@ -86,6 +88,9 @@ def _run(
         skip_unreadable=task.skip_unreadable,
     )
     total = sum(len(segment.order) for segment in task.segments)
+    board = (
+        TensorBoard(task.tensorboard, now.steps + 1) if task.tensorboard and group.leads else None
+    )
     started = saved_at = time.perf_counter()
 
     def is_due() -> bool:
@@ -101,7 +106,11 @@ def _run(
             for step in engine.run(frozen, initial, now.state, batches):
                 if group.leads:
                     now = _after(task, now, step, resumed.seconds + time.perf_counter() - started)
+                    if board and len(step.ids):
+                        board.log(now.steps, now.unsaved[-1]["steps"][0])
                     if is_due():
+                        if board:
+                            board.flush()
                         now = saved = workspace.save(task.job, now)
                         saved_at = time.perf_counter()
                 advance(len(step.batch.whole))
@@ -119,6 +128,9 @@ def _run(
         if isinstance(error, KeyboardInterrupt) and saved.steps:
             raise KeyboardInterrupt(f"{saved.steps} steps are saved") from None
         raise
+    finally:
+        if board:
+            board.close()
 
 
 def _after(task: Task, before: Progress, step: Step, seconds: float) -> Progress:

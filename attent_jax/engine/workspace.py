@@ -31,6 +31,7 @@ from attent_jax.core.storage import (
 from attent_jax.data.batches import Segment
 from attent_jax.engine.checkpoints import Progress, read_checkpoint, read_header, write_checkpoint
 from attent_jax.engine.device_groups import DeviceGroup
+from attent_jax.engine.hosts import id_of
 from attent_jax.engine.jobs import Job, difference
 from attent_jax.engine.used_images import OF_IMAGES, change_in_use, digests_of
 
@@ -71,6 +72,8 @@ class Workspace:
 
         A part of the job is enough, so that its settings can be checked before the model loads.
         """
+        if is_remote(self.out) and not self.out.exists():  # which spares several requests
+            return False
         stored, finished = self._stored()
         if stored is None:
             if not self._moving.exists():
@@ -199,7 +202,8 @@ class Workspace:
         # What a start left that was killed at this point.
         for leftover in [*self.out.glob(f"{STAGING_PREFIX}*"), *outputs * self._moving.exists()]:
             remove(leftover)
-        if theirs := next((path for path in outputs if path.exists()), None):
+        there = {path.name for path in self.out.iterdir()}
+        if theirs := next((path for path in outputs if path.name in there), None):
             raise InputError(f"{theirs} is in the way: move it, and repeat the command")
         with staged(self.out, last=self._layout.mark) as folder:
             write(folder)
@@ -225,6 +229,7 @@ def check_shared(out: Path, group: DeviceGroup) -> None:
         probe.unlink(missing_ok=True)
     if not all(seen_by):
         raise InputError(
-            f"--out {out} is not the same folder on hosts 0 and {seen_by.index(False)}: give a "
-            "gs:// path, or one on a file system that they share"
+            f"--out {out} is not the same folder on hosts {id_of(0)} and "
+            f"{id_of(seen_by.index(False))}: give a gs:// path, or one on a file system that "
+            "they share"
         )

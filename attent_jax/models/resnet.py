@@ -18,7 +18,7 @@ from attent_jax.core.quantities import classify, normalise_pixels
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import Precision
 from attent_jax.models.slicing import Slicing, map_slices
-from attent_jax.models.vit.lean_ops import product_precision
+from attent_jax.models.vit.lean_ops import product_precision, storage
 
 Maps = Float[Array, "batch height width channels"]
 
@@ -95,7 +95,8 @@ def resnet_shapes(config: ResNetConfig) -> dict[str, tuple[int, ...]]:
 def resnet_model(config: ResNetConfig, slicing: Slicing, precision: Precision = "float32") -> Model:
     def run(weights: Weights, images: Images, rows: Rows | None) -> Outputs:
         def apply(unit: Unit, x: Maps) -> Maps:
-            x = _convolve(x, weights[f"{unit.name}/kernel"].astype(precision), unit.stride)
+            kernel = weights[f"{unit.name}/kernel"].astype(storage(precision))
+            x = _convolve(x, kernel, unit.stride, precision)
             return _batch_norm(weights, f"{unit.name}/norm", x, rows, config.norm_epsilon)
 
         def stem(x: Maps) -> Maps:
@@ -124,8 +125,14 @@ def resnet_model(config: ResNetConfig, slicing: Slicing, precision: Precision = 
     return model
 
 
-def _convolve(x: Maps, kernel: Float[Array, "side side inputs outputs"], stride: int) -> Maps:
-    x, precision, margin = x.astype(kernel.dtype), product_precision(kernel), len(kernel) // 2
+def _convolve(
+    x: Maps, kernel: Float[Array, "side side inputs outputs"], stride: int, asked: Precision
+) -> Maps:
+    x, precision, margin = (
+        x.astype(kernel.dtype),
+        product_precision(kernel, asked),
+        len(kernel) // 2,
+    )
     if not margin:  # a CPU multiplies matrices faster than it convolves
         y = jnp.dot(x[:, ::stride, ::stride], kernel[0, 0], precision=precision)
     else:

@@ -8,8 +8,8 @@ from pathlib import Path
 from attent_jax.core.paths import copy_files
 from attent_jax.core.progress import say
 from attent_jax.reports import markup
-from attent_jax.reports.grid_file import REPORT, Grid
-from attent_jax.reports.results import CellResult, read_cells
+from attent_jax.reports.grid_file import DEPARTURES, REPORT, Grid
+from attent_jax.reports.results import FIGURES, CellResult, read_cells
 from attent_jax.reports.run_folder import write_csv
 from attent_jax.reports.tables import tables_of
 
@@ -29,9 +29,21 @@ def write_report(grid: Grid, out: Path) -> None:
         for suffix, text in texts.items():
             (folder / f"{grid.name}.{suffix}").write_text(text, "utf-8", "backslashreplace")
         write_csv(folder / f"{grid.name}.csv", markup.CSV_COLUMNS, markup.as_rows(tables))
+        _write_cells(grid, [cell[0] for cell in whole], folder / f"{grid.name}-cells.csv")
         copy_files(list(folder.iterdir()), folder, out / REPORT)
     say("", *markup.as_markdown(grid.title, remark, tables, plots={}).split("\n"))
     say(f"The tables and plots are {out / REPORT / grid.name}*")
+
+
+def _write_cells(grid: Grid, results: Sequence[CellResult], path: Path) -> None:
+    """Writes a row for each cell, with a column for each setting."""
+    rows = [
+        {"cell": folder, "finished": result.whole is not None} | point | (result.whole or {})
+        for (folder, point), result in zip(grid.cells.items(), results, strict=True)
+    ]
+    keys = dict.fromkeys(key for point in grid.cells.values() for key in point if key != DEPARTURES)
+    columns = ["cell", *keys, "finished", *FIGURES]
+    write_csv(path, columns, (map(row.get, columns) for row in rows))
 
 
 def _draw(cells: Sequence[CellResult], folder: Path, name: str) -> dict[str, str]:

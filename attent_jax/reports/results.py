@@ -38,6 +38,7 @@ _WARNINGS = {
     "labels_in_doubt": "The model was confident and right only by chance, so check the labels",
 }
 _READ_AHEAD = 64
+FIGURES = ("images", "error", "reconstruction_score", "collapses", "skipped_steps", "seconds")
 
 
 class CellResult(NamedTuple):
@@ -47,6 +48,7 @@ class CellResult(NamedTuple):
     steps: np.ndarray | None = None  # for each step, its images and its error
     shift: np.ndarray | None = None  # (first batch and second half, layers, heads)
     warnings: Sequence[str] = ()
+    whole: dict[str, Any] | None = None  # the finished cell's settings and figures
 
 
 def departures_of(point: Point) -> list[str]:
@@ -66,9 +68,11 @@ def read_cells(grid: Grid, out: Path) -> list[list[CellResult]]:
         said = [text for key, text in _WARNINGS.items() if result.get(key)]
         first, *others = (CellResult(x, _scores(result, x), doubts, warnings=said) for x in parts)
         steps = _columns(folder / STEPS, ("images", "error"))
-        return [first._replace(steps=steps, shift=_shift(folder)), *others]
+        used = {key: x for key, x in result["settings"].items() if point.get(key, "") is None}
+        whole = used | {key: result.get(key.removesuffix("_score")) for key in FIGURES}
+        return [first._replace(steps=steps, shift=_shift(folder), whole=whole), *others]
 
-    return list(map_ahead(read, grid.cells.items(), _READ_AHEAD))
+    return list(map_ahead(read, grid.cells.items(), _READ_AHEAD, _READ_AHEAD))
 
 
 def _scores(result: dict[str, Any], point: Point) -> dict[str, float | None]:

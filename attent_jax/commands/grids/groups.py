@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from attent_jax.commands.grids.cells import Cell, Library
 from attent_jax.commands.runs import as_task
-from attent_jax.core.errors import explain, first_line
+from attent_jax.core.errors import BucketError, explain, first_line
 from attent_jax.core.progress import Advance, progress, say
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.tasks import run_task
@@ -22,7 +22,7 @@ def images_in(cell: Cell, library: Library) -> int:
 
 
 def run_groups(
-    work: Sequence[tuple[DeviceGroup, Sequence[Cell]]], library: Library
+    work: Sequence[tuple[DeviceGroup, Sequence[Cell]]], library: Library, tensorboard: str | None
 ) -> dict[str, str]:
     """Returns the cause of each failure, by the cell's folder."""
     failures: dict[str, str] = {}
@@ -47,8 +47,11 @@ def run_groups(
                 workspace, settings = cell.workspace, cell.settings
                 try:
                     task = as_task(settings, library.inputs(cell), group, keep_params=False)
+                    task = task._replace(tensorboard=tensorboard and f"{tensorboard}/{cell.folder}")
                     run_task(task, workspace, settings.execution.checkpoint_every, show)
                     say(f"{cell.folder}: {outcome(read_result(workspace.out))}")
+                except BucketError:  # which every other cell would wait for in turn
+                    raise
                 except Exception as error:  # whatever it is, the other cells may not have it
                     cause = explain(error) or f"{type(error).__name__}: {first_line(error)}"
                     failures[cell.folder] = cause

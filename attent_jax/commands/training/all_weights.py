@@ -1,5 +1,6 @@
 """Fine-tuning every weight, as the paper's source models had."""
 
+from collections import namedtuple
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from attent_jax.models.vit.network import ViT
 from attent_jax.models.vit.sliced import SlicedViT
 from attent_jax.reports.run_folder import STEPS, write_csv
 
-_COLUMNS = ("step", "images", "error", "loss", "grad_norm", "skipped")
+_Row = namedtuple("_Row", ("step", "images", "error", "loss", "grad_norm", "skipped"))
 
 
 def _epochs(order: np.ndarray, settings: Finetune) -> np.ndarray:
@@ -50,12 +51,12 @@ def as_task(start: Start) -> Task:
         if not np.isfinite(step.metrics["loss"]):
             raise RunError(f"training diverged at step {number}: start anew with a lower --lr")
         wrong = step.predictions != [to_class(label) for label in step.labels]
-        metrics = [step.metrics[name].item() for name in _COLUMNS[3:]]
-        return totals, {"steps": [(number, len(wrong), 100 * wrong.mean().item(), *metrics)]}
+        metrics = [step.metrics[name].item() for name in _Row._fields[3:]]
+        return totals, {"steps": [_Row(number, len(wrong), 100 * wrong.mean().item(), *metrics)]}
 
     def write(folder: Path, outcome: Outcome) -> None:
         weights = method.adapted_weights(frozen, outcome.progress.state)
-        write_csv(folder / STEPS, _COLUMNS, outcome.rows("steps"))
+        write_csv(folder / STEPS, _Row._fields, outcome.rows("steps"))
         execution = {"memory": memory, "micro_batch": micro_batch}
         write_model(start, weights, outcome, folder, execution=execution)
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.paths import local_copy
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.labels.columns import Columns
 from attent_jax.data.listing import list_files
@@ -61,9 +60,6 @@ def _read(shards: Sequence[Path], columns: Columns, split: str) -> Dataset:
         log.warning(
             f"reading only {len(shards)} of the {int(total[1])} shards that {first.name} counts"
         )
-    # Images are read in any order, and a request to a bucket for each would be far slower.
-    on_disk = local_copy(first, beside=[*shards, first.with_name("classnames.txt")]).parent
-    shards = [on_disk / shard.name for shard in shards]
     if first.suffix.lower() != ".parquet":
         return read_webdataset(shards, columns, f"WebDataset shards{split}")
     from attent_jax.data.shards.parquet import read_parquet  # pyarrow is slow to import

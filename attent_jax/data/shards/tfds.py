@@ -65,7 +65,7 @@ def read_prepared(folder: Path, split: str | None, training: bool, columns: Colu
     import tensorflow_datasets as tfds  # slow to import
 
     with reading(f"the TFDS folder {folder}", _FIX):
-        info = tfds.builder_from_directory(plainly_named(folder)).info
+        info = tfds.builder_from_directory(plainly_named(_description(folder))).info
         splits, features = list(info.splits), dict(info.features.items())
     split = split or ("train" if training else _evaluation_split(info))
     if split not in splits:
@@ -106,12 +106,21 @@ def read_prepared(folder: Path, split: str | None, training: bool, columns: Colu
         numbering=Numbering(named),
         class_subset=imagenet.class_subsets().get(info.name),
         benchmark=info.name.startswith(("imagenet", "cifar")),
+        in_bucket=is_remote(folder),
     )
     if info.name not in _CORRUPTED:
         return dataset
     name, _, severity = info.config_name.rpartition("_")
     corruption = parse_corruption(f"{_CIFAR_SPELLINGS.get(name, name)}:{severity}")
     return replace(dataset, corruption=corruption, origin=_CORRUPTED[info.name])
+
+
+def _description(folder: Path) -> Path:
+    """Gives TFDS the small files alone, on a disk. It would reach a bucket in a way of its own."""
+    if not is_remote(folder):
+        return folder
+    small = [file for file in folder.iterdir() if file.suffix in (".json", ".txt")]
+    return local_copy(folder / _INFO, beside=small).parent
 
 
 def _evaluation_split(info: Any) -> str:
@@ -146,19 +155,26 @@ def _open_shards(folder: Path, info: Any, split: str) -> Callable[[int], bytes]:
     shards = [folder / name for name in info.splits[split].filenames]
     if missing := [shard for shard in shards if not shard.exists()]:
         raise InputError(f"{missing[0]} is missing: copy the split {split!r}, or name another")
-    # Records are read in any order, and a request to a bucket for each would be far slower.
-    on_disk = plainly_named(local_copy(shards[0], beside=shards).parent)
-    shards = [on_disk / shard.name for shard in shards]
     format = info.file_format.value if info.file_format else "tfrecord"
     if format == "tfrecord":
         return TFRecordShards(shards, info.splits[split].shard_lengths).__getitem__
     if format != "array_record":
         raise InputError(f"{folder} is in {format}: prepare it with --file_format array_record")
 
+    if is_remote(folder):
+        from attent_jax.data.shards.array_records import (
+            ArrayRecordShards,  # pyarrow is slow to import
+        )
+
+        return ArrayRecordShards(shards, info.splits[split].shard_lengths).__getitem__
     from array_record.python.array_record_data_source import ArrayRecordDataSource
 
+    on_disk = plainly_named(folder)
     with reading(folder, _FIX):
-        source, lock = ArrayRecordDataSource([str(shard) for shard in shards]), threading.Lock()
+        source, lock = (
+            ArrayRecordDataSource([str(on_disk / shard.name) for shard in shards]),
+            threading.Lock(),
+        )
 
     def read_payload(index: int) -> bytes:
         with lock:  # its readers are opened lazily and are not thread-safe

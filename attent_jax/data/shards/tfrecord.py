@@ -11,6 +11,7 @@ from pathlib import Path
 import google_crc32c
 
 from attent_jax.core.errors import InputError
+from attent_jax.core.paths import read_range
 
 # A record is its length, the length's checksum, the payload, and the payload's checksum.
 _HEADER = struct.Struct("<QI")
@@ -33,18 +34,19 @@ class TFRecordShards:
         self._shards, self._lengths = shards, lengths
         self._starts = [0, *accumulate(lengths)]
         self._offsets: dict[int, array] = {}
-        self._lock = threading.Lock()
+        self._locks = [threading.Lock() for _ in shards]
 
     def __getitem__(self, index: int) -> bytes:
         number = bisect_right(self._starts, index) - 1
-        with self._lock:
+        with self._locks[number]:
             if number not in self._offsets:
                 self._offsets[number] = _index(self._shards[number], self._lengths[number])
-        with self._shards[number].open("rb") as file:
-            file.seek(self._offsets[number][index - self._starts[number]])
-            payload = file.read(_HEADER.unpack(file.read(_HEADER.size))[0])
-            if file.read(_FOOTER.size) != _FOOTER.pack(_masked_crc(payload)):
-                raise _damaged(self._shards[number])
+        place = index - self._starts[number]
+        start, end = self._offsets[number][place : place + 2]
+        record = read_range(self._shards[number], start, end - start)
+        payload = record[_HEADER.size : -_FOOTER.size]
+        if record[-_FOOTER.size :] != _FOOTER.pack(_masked_crc(payload)):
+            raise _damaged(self._shards[number])
         return payload
 
 
@@ -57,4 +59,5 @@ def _index(shard: Path, records: int) -> array:
             if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != _masked_crc(header[:8]):
                 raise _damaged(shard)
             file.seek(_HEADER.unpack(header)[0] + _FOOTER.size, 1)
+        offsets.append(file.tell())
     return offsets

@@ -14,6 +14,7 @@ from typing import IO
 import numpy as np
 
 from attent_jax.core.errors import InputError, reading, unreadable
+from attent_jax.core.paths import read_range
 from attent_jax.core.schemas import parse_json
 from attent_jax.data.dataset import Dataset, Numbering
 from attent_jax.data.labels import tables
@@ -52,9 +53,7 @@ def read_webdataset(shards: Sequence[Path], columns: Columns, layout: str) -> Da
         _explain_no_labels(shards[0], names, unread, columns.label)
 
     def read(index: int) -> bytes:
-        with shards[bisect_right(starts, index) - 1].open("rb") as file:
-            file.seek(offsets[index])
-            return file.read(sizes[index])
+        return read_range(shards[bisect_right(starts, index) - 1], offsets[index], sizes[index])
 
     image_of = lambda index: partial(read, index)  # noqa: E731
     numbering = _class_names_beside(shards[0])

@@ -61,7 +61,7 @@ class Attention(nn.Module):
         key = project("key", x)
         if config.rotary_base:
             query, key = _rotated(query, config), _rotated(key, config)
-        mixed = self.operation()(query, key, project("value", x))[:, :, :kept]
+        mixed = self.operation(self.precision)(query, key, project("value", x))[:, :, :kept]
         joined = mixed.swapaxes(1, 2).reshape(len(x), kept, -1)
         return Dense(by_head, width, self.precision, name="out")(joined)
 

@@ -11,25 +11,33 @@ import jax.numpy as jnp
 from jax.custom_derivatives import CustomVJPPrimal
 from jaxtyping import Array, Float
 
+from attent_jax.core.settings import Precision
+
 Heads = Float[Array, "batch heads tokens depth"]
 RowValues = Float[Array, "batch heads tokens"]
 
 _FIXED_POINT = 28_000  # steps in a derivative of 1
 
 
-def product_precision(operand: Array) -> jax.lax.Precision:
+def storage(precision: Precision) -> str:
+    """Returns the type of a product's operands."""
+    return "bfloat16" if precision == "bfloat16" else "float32"
+
+
+def product_precision(operand: Array, precision: Precision = "float32") -> jax.lax.Precision:
     """Keeps float32 products in float32, which is not an accelerator's default."""
-    full = operand.dtype != jnp.bfloat16
-    return jax.lax.Precision.HIGHEST if full else jax.lax.Precision.DEFAULT
+    if operand.dtype == jnp.bfloat16:
+        return jax.lax.Precision.DEFAULT
+    return jax.lax.Precision.HIGH if precision == "tensorfloat32" else jax.lax.Precision.HIGHEST
 
 
-def product(pattern: str, left: Array, right: Array) -> Array:
+def product(pattern: str, left: Array, right: Array, precision: Precision = "float32") -> Array:
     """Returns a matrix product in the type of `right`, summed and returned in float32."""
     return jnp.einsum(
         pattern,
         left.astype(right.dtype),
         right,
-        precision=product_precision(right),
+        precision=product_precision(right, precision),
         preferred_element_type=jnp.float32,
     )
 
@@ -57,12 +65,19 @@ def narrow_product(rows: Float[Array, "m k"], kernel: Float[Array, "k n"]) -> Fl
 narrow_product.defvjp(_narrow_forward, _narrow_backward, symbolic_zeros=True)
 
 
-def affine(x: Float[Array, "*rows inputs"], kernel: Array, bias: Array, precision: str) -> Array:
+def affine(
+    x: Float[Array, "*rows inputs"], kernel: Array, bias: Array, precision: Precision
+) -> Array:
     """Returns x·kernel + bias in this precision, with the kernel read as a matrix."""
-    rows = x.reshape(-1, x.shape[-1]).astype(precision)
-    matrix = kernel.reshape(-1, bias.size).astype(precision)
-    multiply = narrow_product if precision == "bfloat16" else partial(jnp.dot, precision="highest")
-    return (multiply(rows, matrix) + bias.ravel().astype(precision)).reshape(*x.shape[:-1], -1)
+    kind = storage(precision)
+    rows, matrix = (
+        x.reshape(-1, x.shape[-1]).astype(kind),
+        kernel.reshape(-1, bias.size).astype(kind),
+    )
+    multiply = (
+        narrow_product if kind == "bfloat16" else partial(product, "mk,kn->mn", precision=precision)
+    )
+    return (multiply(rows, matrix) + bias.ravel().astype(kind)).reshape(*x.shape[:-1], -1)
 
 
 def _standardise_forward(x: Array, epsilon: float) -> tuple[Array, tuple[Array, Array]]:
@@ -118,14 +133,15 @@ gelu.defvjp(_gelu_forward, _gelu_backward)
 
 
 def _attend_forward(
-    query: Heads, key: Heads, value: Heads, with_entropy: bool
+    query: Heads, key: Heads, value: Heads, with_entropy: bool, precision: Precision
 ) -> tuple[tuple[Heads, RowValues | None], tuple]:
-    scores = product("...qd,...kd->...qk", query, key)
+    multiply = partial(product, precision=precision)
+    scores = multiply("...qd,...kd->...qk", query, key)
     top = scores.max(axis=-1, keepdims=True)
     scores -= top
     unnormalised = jnp.exp(scores)
     total = unnormalised.sum(axis=-1, keepdims=True)
-    mixed = product("...qk,...kd->...qd", unnormalised, value) / total
+    mixed = multiply("...qk,...kd->...qd", unnormalised, value) / total
     entropy = None
     if with_entropy:  # −Σ p log p = log Σ exp s − Σ p s
         mean_score = jnp.sum(unnormalised * scores, axis=-1, keepdims=True) / total
@@ -134,33 +150,34 @@ def _attend_forward(
 
 
 def _attend_backward(
-    with_entropy: bool, kept: tuple, cotangents: tuple
+    with_entropy: bool, precision: Precision, kept: tuple, cotangents: tuple
 ) -> tuple[Heads, Heads, Heads]:
+    multiply = partial(product, precision=precision)
     query, key, value, log_total, entropy = kept
     d_mixed, d_entropy = cotangents
-    log_p = product("...qd,...kd->...qk", query, key) - log_total
+    log_p = multiply("...qd,...kd->...qk", query, key) - log_total
     p = jnp.exp(log_p)
-    d_p = product("...qd,...kd->...qk", d_mixed, value)
+    d_p = multiply("...qd,...kd->...qk", d_mixed, value)
     d_log_p = d_p - jnp.sum(p * d_p, axis=-1, keepdims=True)
     if with_entropy:  # ∂e/∂s = −p (log p + e)
         d_log_p -= d_entropy[..., None] * (log_p + entropy[..., None])
     d_scores = p * d_log_p
     return (
-        product("...qk,...kd->...qd", d_scores, key).astype(query.dtype),
-        product("...qk,...qd->...kd", d_scores, query).astype(key.dtype),
-        product("...qk,...qd->...kd", p, d_mixed).astype(value.dtype),
+        multiply("...qk,...kd->...qd", d_scores, key).astype(query.dtype),
+        multiply("...qk,...qd->...kd", d_scores, query).astype(key.dtype),
+        multiply("...qk,...qd->...kd", p, d_mixed).astype(value.dtype),
     )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
+@partial(jax.custom_vjp, nondiff_argnums=(3, 4))
 def attend(
-    query: Heads, key: Heads, value: Heads, with_entropy: bool
+    query: Heads, key: Heads, value: Heads, with_entropy: bool, precision: Precision = "float32"
 ) -> tuple[Heads, RowValues | None]:
     """Returns softmax(query keyᵀ) value, and each row's entropy. The query is already scaled.
 
     The backward pass recomputes the attention weights from the query and key.
     """
-    return _attend_forward(query, key, value, with_entropy)[0]
+    return _attend_forward(query, key, value, with_entropy, precision)[0]
 
 
 attend.defvjp(_attend_forward, _attend_backward)

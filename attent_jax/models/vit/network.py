@@ -40,18 +40,29 @@ class ViT(nn.Module):
     attention: type[nn.Module] = LeanAttention
     precision: Precision = "float32"
 
+    @nn.nowrap
+    def precision_of(self, block: int) -> Precision:
+        """Rounding in the first third of a ViT grows on its way, and turns the gradient.
+
+        So bfloat16 leaves those blocks exact, and the embedding, which counts as block -1.
+        """
+        is_early = block < self.config.depth // 3
+        return "float32" if self.precision == "bfloat16" and is_early else self.precision
+
     def setup(self) -> None:
         """Declares every part. One that `config` leaves out is never called, and has no weights."""
         config, width = self.config, (self.config.width,)
-        self.stem = Stem(config, self.precision)
-        self.embedding = Dense(_patch_shape(config), width, self.precision)
+        self.stem = Stem(config, self.precision_of(-1))
+        self.embedding = Dense(_patch_shape(config), width, self.precision_of(-1))
         self.cls = self.param("cls", ZEROS, width) if config.class_token else None
         registers, table = (config.registers, *width), (config.tokens, *width)
         self.registers = self.param("registers", ZEROS, registers) if config.registers else None
         self.positions = None if config.rotary_base else self.param("positions", RANDOM, table)
         self.stem_norm = LayerNorm(config.norm_epsilon)
         kept = [None] * (config.depth - 1) + [_TOKENS_READ.get(config.pooling)]
-        self.block = [Block(config, self.attention, self.precision, count) for count in kept]
+        self.block = [
+            Block(config, self.attention, self.precision_of(n), x) for n, x in enumerate(kept)
+        ]
         self.final_norm = LayerNorm(config.norm_epsilon)
         self.pool = AttentionPool(config, self.precision)
         pooled, features = (config.pooled_width,), (config.feature_width,)
@@ -94,7 +105,9 @@ class ViT(nn.Module):
         patches, maps = self.config.patches, edits.maps
         for index in layers:
             for each in (each for each in maps if each.place == index > 0):
-                change = affine(tokens[:, patches], each.kernel, each.bias, self.precision)
+                change = affine(
+                    tokens[:, patches], each.kernel, each.bias, self.precision_of(index)
+                )
                 tokens = tokens.at[:, patches].add(change)
             tokens = self.block[index](tokens)
         return tokens

@@ -1,5 +1,6 @@
 """The Flax ViT as a `Model`: run a slice of the batch at a time, whole or in stages."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,7 @@ from attent_jax.models.slicing import Slicing, map_slices
 from attent_jax.models.vit.attention import ENTROPY, WEIGHTS, PlainAttention
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.layers import CLASS_TOKENS, Tokens
+from attent_jax.models.vit.lean_ops import storage
 from attent_jax.models.vit.network import ViT
 
 Attention = Float[Array, "batch layers heads queries keys"]
@@ -91,8 +93,8 @@ class SlicedViT:
         for patch_map in (each for each in edits.maps if each.place == 0):
             weights |= folded_embedding(weights, patch_map)
         for path, kernel in weights.items():
-            if path.endswith("/kernel") and path.startswith(("embedding", "block")):
-                weights[path] = kernel.astype(self.network.precision)
+            if found := re.fullmatch(r"block_(\d+)/.*/kernel", path):
+                weights[path] = kernel.astype(storage(self.network.precision_of(int(found[1]))))
         variables = {"params": unflatten_dict(weights, "/")}
 
         def run_slice(inputs: Array) -> Any:

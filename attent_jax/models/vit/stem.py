@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from attent_jax.core.settings import Precision
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.layers import RANDOM
-from attent_jax.models.vit.lean_ops import product_precision
+from attent_jax.models.vit.lean_ops import product_precision, storage
 
 Maps = Float[Array, "batch height width channels"]
 
@@ -44,14 +44,14 @@ class Unit(nn.Module):
             deviation, norm_epsilon = jnp.sqrt(variance) + 1e-5, 1e-6
         else:
             deviation, norm_epsilon = jnp.sqrt(variance + 1e-8), 1e-5
-        kernel = ((kernel - mean) / deviation).astype(self.precision)
+        kernel = ((kernel - mean) / deviation).astype(storage(self.precision))
         y = jax.lax.conv_general_dilated(
-            x.astype(self.precision),
+            x.astype(storage(self.precision)),
             kernel,
             (self.stride, self.stride),
             "SAME",
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            precision=product_precision(kernel),
+            precision=product_precision(kernel, self.precision),
         )
         norm = nn.GroupNorm(GROUPS, epsilon=norm_epsilon, use_fast_variance=False, name="norm")
         return norm(y.astype(jnp.float32))

@@ -1,7 +1,7 @@
 """The gain with no labels, from the two runs' answers and confidences.
 
-A changed answer was a win, a loss or neither. A multinomial logistic model gives the chance of each,
-and the estimate is their sum. `benchmarks/verdict.py` fits it and judges it.
+A changed answer was a win, a loss or neither. A multinomial logistic model gives the chance of
+each, and the estimate is their sum. `benchmarks/verdict.py` fits it and judges it.
 """
 
 import json

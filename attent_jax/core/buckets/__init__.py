@@ -1,0 +1,1 @@
+"""gs:// paths, through gcsfs alone."""
