@@ -87,6 +87,7 @@ PARTS = {
     "clean": runs("vit-b", CLEAN),
     "five": runs("vit-b", shuffled(["impulse_noise:5", *FOUR], 512), ["auto"]),
     "main": runs("vit-b", shuffled(SEVERE, 512), ["auto"]),
+    "five source": runs("vit-b", shuffled(["impulse_noise:5", *FOUR], 512), ["source"]),
     "main source": runs("vit-b", shuffled(SEVERE, 512), ["source"]),
     "cameras": runs("vit-s", CAMERAS + VISITORS),
     "returns": runs("vit-s", RETURNS),

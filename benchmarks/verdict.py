@@ -102,7 +102,8 @@ def judge_estimates(cases):
         print(
             f"{name}: mean error {abs(values - truth).mean():.1f};",
             f"of {is_large.sum()} large changes,",
-            f"named {np.sum((said == right)[is_large])}, wrong {np.sum((said == wrong)[is_large])},",
+            f"named {np.sum((said == right)[is_large])},",
+            f"wrong {np.sum((said == wrong)[is_large])},",
             f"right sign {np.sum((values * truth > 0)[is_large])};",
             f"helped on a loss {np.sum((said == 'helped') & (truth < -3))};",
             f"range holds {np.sum((lows <= truth) & (truth <= highs))}",

@@ -4,7 +4,6 @@ import shutil
 import socket
 import struct
 from functools import partial
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -53,11 +52,7 @@ def test_doctor_names_each_broken_set_up(attent, pets, tmp_path, monkeypatch):
     (data / "cat/a.png").write_bytes(b"\x89PNG")
     (tmp_path / "nvidia0").touch()
     monkeypatch.setattr(devices, "_DEVICE_FILES", tmp_path)
-    monkeypatch.setattr(
-        devices,
-        "jax",
-        SimpleNamespace(default_backend=lambda: "cpu", config=SimpleNamespace(jax_platforms=None)),
-    )
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
     exact = trial.Trial.update_on_the_cpu

@@ -61,11 +61,11 @@ def _run_command(name: str, settings: Any) -> None:
     from attent_jax.engine.launch import forgotten_flag
 
     command = getattr(importlib.import_module(f"attent_jax.commands.{name}"), name)
-    hosts = getattr(settings, "hosts", None)
-    is_work = hosts is not None and name != "doctor"  # which reports these itself
+    hosts = getattr(settings, "hosts", HostSettings())
+    is_work = hasattr(settings, "hosts") and name != "doctor"  # which reports these itself
     if is_work and not hosts.are_given and (doubt := forgotten_flag()):
         log.warning(doubt)
-    with joined(hosts or HostSettings(), name):
+    with joined(hosts, name):
         keep_compilations(
             settings.out if is_work and not getattr(settings, "dry_run", False) else ""
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import jax
@@ -64,6 +65,8 @@ def evaluate(settings: Evaluate) -> None:
         collections = missing_statistics(cells, places, library, group)
         jobs = [job_of(cell.settings, library.inputs(cell)) for cell in cells]
         finished = _check_folders(cells, jobs, group)
+        for cell in compress(cells, finished) if group.leads and not settings.dry_run else ():
+            cell.workspace.tidy()
     work = [work_of(cell, library) for cell in cells]
     if settings.dry_run:
         for task, workspace in collections:

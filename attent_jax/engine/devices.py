@@ -37,7 +37,7 @@ def unused_accelerator() -> str | None:
     """Says so if the machine has an accelerator, and JAX has fallen back to the CPU unasked."""
     if (
         jax.default_backend() != "cpu"
-        or jax.config.jax_platforms
+        or os.environ.get("JAX_PLATFORMS")
         or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     ):
         return None

@@ -127,7 +127,8 @@ class Workspace:
     def tidy(self) -> None:
         """Removes what a kill just after the finish left behind."""
         with suppress(OSError):
-            remove(self._folder)
+            if self._folder.exists():
+                remove(self._folder)
 
     def _check_owner(self) -> None:
         if not self._owner.exists() or self._owner.read_bytes() != self._name.encode():

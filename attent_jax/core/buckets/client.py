@@ -68,7 +68,7 @@ def read_range(url: str, start: int, size: int) -> bytes:
 
 def list_folder(url: str) -> Listing | None:
     """Returns None for a file. The empty objects that some tools mark folders with never show."""
-    own, found = url.removeprefix("gs://").rstrip("/"), {}
+    own, found = url.removeprefix("gs://").rstrip("/"), Listing()
     entries = request(url, lambda files: files.ls(url, detail=True))
     if [(entry["name"], entry["type"]) for entry in entries] == [(own, "file")]:
         return None
