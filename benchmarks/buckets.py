@@ -19,7 +19,7 @@ from tests import samples
 from tests.emulator import BUCKET, Emulator, use_emulator
 from tests.processes import start_hosts, succeed
 
-DELAY, PASSES = 0.05, 3
+DELAY, IMAGES = 0.05, 3000
 
 
 def count_requests(emulator, photos, folder):
@@ -42,18 +42,16 @@ def count_requests(emulator, photos, folder):
 
     two, six = counted("two", "--seed", "0,1"), counted("six", "--seed", "0,1,2,3,4,5")
     again = counted("six", "--seed", "0,1,2,3,4,5")
-    print(
-        f"Two cells on two hosts: {dict(two)}. Six cells: {dict(six)}. Those again: {dict(again)}"
-    )
-    print(
-        f"An image takes {(six['images'] + six['lists'] - two['images'] - two['lists']) / 4 / 64:.1f} requests"
-    )
+    print(f"On two hosts, two cells: {dict(two)}. Six: {dict(six)}. Again: {dict(again)}")
+    reads = six["images"] + six["lists"] - two["images"] - two["lists"]
+    print(f"An image takes {reads / 4 / 64:.1f} requests")
     print(f"A cell takes {(six['out'] - two['out']) / 4:.0f}", flush=True)
 
 
 def print_rate(address, data):
     use_emulator(address)
-    segments = open_images(data, DataSettings()).segments(224, PAPER_RESIZE) * PASSES
+    segments = open_images(data, DataSettings()).segments(224, PAPER_RESIZE)
+    segments *= -(-IMAGES // len(segments[0].order))
     started = time.perf_counter()
     count = sum(len(batch.ids) for batch in load_batches(segments, 64))
     print(f"{data}: {count / (time.perf_counter() - started):.0f} images a second", flush=True)

@@ -77,8 +77,8 @@ def latency(options):
     print(
         f"idle {usual:.3f} s; at {0.5 / usual:.1f} a second: median {median:.3f}, 99th percentile",
         f"{p99:.3f} ({p99 / usual:.1f} times), worst {seconds.max():.3f}; learnt from",
-        f"{sum(x.learnt for x in status)}, dropped {sum(x.dropped for x in status)} of {answers.size};",
-        f"accuracy {np.mean(answers == labels):.1%}",
+        f"{sum(x.learnt for x in status)}, dropped {sum(x.dropped for x in status)} ",
+        f"of {answers.size}; accuracy {np.mean(answers == labels):.1%}",
         flush=True,
     )
     if options.compare:
@@ -109,9 +109,7 @@ def streams(options):
             now = stream._feed.now()
             own = sum(x.nbytes for x in jax.tree.leaves((now.state, now.waiting))) / 1e6
             sizes.append(round(megabytes()))
-    print(
-        f"{own:.1f} MB of arrays a stream; the process after each: {sizes}; {sum(compiled)} compiled"
-    )
+    print(f"{own:.1f} MB of arrays a stream; the process: {sizes}; {sum(compiled)} compiled")
 
 
 def tiny_adapter(world, **settings):
@@ -152,8 +150,8 @@ def soak(_):
         with tiny_adapter(world, autosave=state) as restarted:
             saved = [feed.now() for feed in restarted._service.feeds()]
         assert all(x.answered == x.learnt + x.dropped + len(x.waiting) for x in saved)
-        assert answered <= (answered := sum(x.answered for x in saved))
-        assert len(files := list(state.iterdir())) <= 4, files
+        before, answered, files = answered, sum(x.answered for x in saved), list(state.iterdir())
+        assert before <= answered and len(files) <= 4, files
     print(f"{KILLS} kills: every restart was whole, with {len(files)} files and {answered} answers")
 
 

@@ -94,9 +94,7 @@ def main() -> None:
     parser.add_argument("--method", choices=METHODS, default="attent+tent")
     parser.add_argument("--precision", default="float32")
     options = parser.parse_args()
-    print(
-        "| step | model | slice | arguments | temporaries | collectives | TFLOP | traffic | time |"
-    )
+    print("| step | model | slice | arguments | temporaries | collectives | TFLOP | bytes | time |")
     print("|---" * 9 + "|", flush=True)
     for model in options.models:
         for topology in options.slices:

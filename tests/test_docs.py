@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 from attent_jax.cli.main import parse
+from tests.scored import read_rows, write_rows
 from tests.world import dimmed, scenes
 
 ROOT = Path(__file__).parent.parent
@@ -72,3 +74,25 @@ def test_a_pages_commands(attent, world, folder, page):
         own = words[0] == "export" or "--model" in words
         attent(*words, *(() if own else ("--model", world.model, "--stats", world.stats)))
     assert len(list(Path("runs").glob("*/result.json"))) == 2
+
+
+def test_the_guide_to_a_verdict(attent, world, folder):
+    shutil.rmtree("photos/cat")
+    for number, image in enumerate(dimmed(scenes(64))):
+        Image.fromarray(image).save(f"photos/{number}.png")
+    adapt, estimate, measure = commands("docs/score.md")
+    attent(*adapt, "--model", world.model, "--stats", world.stats)
+    assert "estimated" in attent(*estimate)
+    rows, truth = read_rows(listed := Path("runs/mine/to_label.csv")), world.classes(scenes(64))
+    for row in rows[:30]:
+        row["label"] = truth[int(Path(row["file"]).stem)]
+    write_rows(listed, rows)
+    assert re.match("Helped: .* measured with 30 labels", attent(*measure))
+
+
+def test_the_service_page(world, folder, capsys):
+    [code] = re.findall(r"```python\n(.*?)```", PAGES["docs/service.md"], re.S)
+    code = code.replace('"google/vit-base-patch16-224"', "world.model, stats=world.stats")
+    exec(code, {"world": world, "camera": dimmed(scenes(20))})
+    assert "answered=20" in capsys.readouterr().out
+    assert len(list(Path("state").glob("*.npz"))) == 1

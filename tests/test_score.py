@@ -81,12 +81,20 @@ def test_with_no_labels_it_estimates_and_lists_the_changed_images(attent, world)
     assert stored.items() < contents(made.folder).items()
     verdict, rows = made.verdict, read_rows(made.folder / "to_label.csv")
     assert (verdict["format_version"], verdict["labels_used"]) == (1, 0)
+    assert made.gain > 50 and verdict["verdict"] != "hurt"  # though the baseline is sure of itself
     assert verdict["interval"][0] <= verdict["gain"] <= verdict["interval"][1]
     changed = {
         f: (NAMES[x], NAMES[made.before[f]]) for f, x in made.after.items() if x != made.before[f]
     }
     assert {row["file"]: (row["answer"], row["baseline_answer"]) for row in rows} == changed
     assert "baseline:" not in attent("score", made.folder)  # it is computed once
+
+
+def test_a_collapse_is_never_said_to_help(attent, world):
+    flags = ("--baseline", "--optimizer", "adam", "--lr", 1, "--batch-size", 16)
+    run = world.adapt(attent, scenes(256), *flags, method="tent")
+    assert np.mean(run.column("prediction", int) == world.classes(scenes(256))) < 0.3
+    assert attent("score", run.folder).startswith("Hurt: an estimated")
 
 
 def test_thirty_labels_settle_it_and_all_give_the_exact_gain(attent, scored, tmp_path):

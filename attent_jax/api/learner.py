@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -16,12 +17,12 @@ from attent_jax.api.feed import Feed, Lesson
 from attent_jax.api.programs import Programs, Report
 from attent_jax.core.contracts import Frozen
 
-_NICENESS = 15  # under contention, about a thirtieth of an answer's share of a core
-
 
 def _give_way() -> None:
-    if sys.platform == "linux":  # elsewhere the whole process would be slowed
-        os.nice(_NICENESS)
+    """Lets any other thread that wakes take this one's core at once. Only Linux has that."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # some sandboxes refuse it
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 @cache
@@ -79,8 +80,6 @@ class Learner:
         return jax.device_put(jax.tree.map(np.asarray, arrays), device)
 
     def _run(self) -> None:
-        if self._device is not None:
-            _give_way()
         while self._has_work.wait():
             self._has_work.clear()
             if self._is_stopping:

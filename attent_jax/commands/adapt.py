@@ -76,4 +76,4 @@ def adapt(settings: Adapt) -> None:
     if result["error"] is None and choice.settings.method != "source":
         say(f"To see whether it helped: attent score {shlex.quote(settings.out)}")
     state = "is" if worked else "was already finished, and is"
-    say(f"{choice.settings.method}: {outcome(result)}. The run {state} in {workspace.out}")
+    say(f"{task.title}: {outcome(result)}. The run {state} in {workspace.out}")

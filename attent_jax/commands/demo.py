@@ -25,7 +25,7 @@ from attent_jax.reports.figures import save_recovery_figure
 from attent_jax.reports.run_folder import BASELINE, read_result, write_csv
 from attent_jax.reports.verdict.answers import Answers, read_answers
 
-# Those of scikit-image's bundled photos that are CC0 or in the public domain.
+# Those of scikit-image's bundled photos that are free of copyright.
 _PHOTOS = ("chelsea", "coffee", "rocket", "astronaut", "camera", "coins")
 _IMAGES, _SIDE = 64, 224
 

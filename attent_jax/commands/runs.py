@@ -200,7 +200,7 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
         write_json(folder / files.RESULT, result)
 
     frozen, skip = Frozen(checkpoint.weights, arrays), settings.reading.skip_unreadable
-    title = choice.settings.method
+    title = "auto" if choice.settings.recipe == "auto" else choice.settings.method
     return Task(title, job, engine, method.init, frozen, segments, skip, scorer.account, write)
 
 

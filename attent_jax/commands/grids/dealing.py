@@ -10,7 +10,7 @@ from attent_jax.commands.runs import method_of
 from attent_jax.models.vit.config import ViTConfig
 
 _BACKWARD_PASS = 1.5  # forward passes
-_REQUESTS_A_CELL = 50  # to a bucket's --out, as benchmarks/buckets.py counts them
+_REQUESTS_A_CELL = 60  # to a bucket's --out, as benchmarks/buckets.py counts them
 _MOST_UNEVEN = 2
 
 

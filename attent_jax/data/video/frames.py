@@ -42,9 +42,8 @@ class _Decoding:
             self.stream: Any = self.container.streams.best("video")
             if self.stream is None:
                 raise InputError(f"{path} holds no video, and may be sound alone: move it away")
-            self.stream.codec_context.thread_type = (
-                "SLICE"  # with a thread for each frame, errors go unseen
-            )
+            # With a thread for each frame, errors would go unseen.
+            self.stream.codec_context.thread_type = "SLICE"
             self.close = stack.pop_all().close
         self.is_damaged, self.packets, self.end = False, 0, 0.0
 

@@ -15,7 +15,7 @@ from attent_jax.reports.verdict.answers import Comparison
 from attent_jax.reports.verdict.interval import Gain
 
 FITTED = "estimate.json"
-# No run that helped on the fitting streams crowded its answers more than twice as much.
+# On the fitting streams, the better run's answers were never over twice as crowded.
 _MOST_CROWDING = 2.5
 
 Classes = Int[np.ndarray, "images"]
@@ -78,6 +78,8 @@ def estimated_gain(comparison: Comparison) -> Gain:
     )
     margin = max(fitted["error_a_change"] * changed, changed**0.5)  # chance alone gives the second
     low, high = max(gain - margin, -changed), min(gain + margin, changed)
-    if _crowding(*_numbered(comparison)) > _MOST_CROWDING:  # a collapse, or a feed of one subject
-        low = min(low, -margin / 2)
+    # Crowded answers are a collapse or a feed of one subject, and nothing here tells which.
+    crowding = _crowding(*_numbered(comparison))
+    low = min(low, -margin / 2) if crowding > _MOST_CROWDING else low
+    high = max(high, margin / 2) if crowding < 1 / _MOST_CROWDING else high
     return Gain(*(100 * x / comparison.images for x in (gain, low, high)))
