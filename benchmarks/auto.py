@@ -30,7 +30,6 @@ from attent_jax.core.settings import DEFAULT_MODEL, ModelSettings
 from attent_jax.data import imagenet
 from attent_jax.methods.auto import evidence, memory, past, steering
 
-PRECISION = "bfloat16"
 _ON_THE_HUB = {
     "vit-b": DEFAULT_MODEL,
     "augreg2": "timm/vit_base_patch16_224.augreg2_in21k_ft_in1k",
@@ -74,7 +73,7 @@ def prepared(name, options):
         words += ["--classes", classes]
     if not out.exists() or not any(out.glob("*.json")):
         command = [sys.executable, Path(__file__).parents[1] / "run.py", *words, "--out", out]
-        subprocess.run([*map(str, command), "--precision", PRECISION], check=True)
+        subprocess.run([*map(str, command), "--precision", options.precision], check=True)
     return loading
 
 
@@ -83,7 +82,9 @@ class Runner:
 
     def __init__(self, name, options):
         loading = prepared(name, options)
-        self.model, frozen = attent_jax.load(**loading, precision=PRECISION, images_a_device=16)
+        self.model, frozen = attent_jax.load(
+            **loading, precision=options.precision, images_a_device=16
+        )
         self.frozen, self.method = jax.device_put(frozen), cache(self._method)
         checkpoint = open_model(ModelSettings(loading["model"], classes=loading.get("classes")))
         self.streams = Streams(options.data, checkpoint)
@@ -121,6 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--precision", default="float32")
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     options = parser.parse_args()
     for folder in (options.work, RESULTS):

@@ -18,6 +18,7 @@ METHODS = {
     "zerosiam": {"method": "zerosiam"},
     "spa": {"method": "spa"},
     "one at a time": AUTO | {"batch_size": 1},
+    "whole": AUTO,  # what the ablations are compared with, run in their precision
     "no gradient": AUTO | {"method": "source"},
     "equal weights": AUTO | {"confidence_power": 0},
     "with attent": AUTO | {"method": "attent+zerosiam"},
@@ -98,7 +99,11 @@ PARTS = {
     "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
     "others": beside("fast", "zerosiam", "spa"),
     "harm": runs("vit-s", SKEWED[2:3], ["no gradient", "no map"]),
-    "ablation": beside("no gradient", "no map", "equal weights", "with attent")
+    "ablation": [
+        (model, stream, method)
+        for model, stream in COMPARED
+        for method in ("whole", "no gradient", "no map", "equal weights", "with attent")
+    ]
     + runs("dinov2-pacs", [SKETCH], ["always the map"])
     + runs("vit-s", SORTED[:1], ["always the map"])
     + runs("vit-s", CLEAN[:2], ["no gate"])

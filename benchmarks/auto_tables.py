@@ -192,7 +192,8 @@ def main():
     rivals = ("auto", "fast", "zerosiam", "spa")
     table(header, [(x, *(cell(gain, m, [s], x) for m, s in plan.COMPARED)) for x in rivals])
     parts = ("no gradient", "equal weights", "with attent", "no map", "always the map")
-    table(header, [(x, *(cell(gain, m, [s], x, "auto") for m, s in plan.COMPARED)) for x in parts])
+    table(header, [("whole", *(cell(gain, m, [s], "whole") for m, s in plan.COMPARED))])
+    table(header, [(x, *(cell(gain, m, [s], x, "whole") for m, s in plan.COMPARED)) for x in parts])
 
 
 if __name__ == "__main__":
