@@ -130,7 +130,7 @@ def test_a_dry_run_counts_and_writes_nothing(attent, pets, tmp_path):
     ).splitlines()
     assert lines[0].startswith("collect: 7 images")
     assert lines[1] == "vit-b16/imagenet-c/source,limit=5/gaussian_noise-5/seed-0: 5 images"
-    assert lines[-1].startswith("180 cells of 900 images")
+    assert lines[181].startswith("180 cells of 900 images")
     assert not (tmp_path / "out").exists()
 
 

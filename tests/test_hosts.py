@@ -18,6 +18,7 @@ from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.core.settings import DataSettings
 from attent_jax.data import batches
 from attent_jax.data.pipeline import Pipeline
+from attent_jax.engine.workspace import Workspace
 from attent_jax.stats.statistics import load_statistics
 from tests import samples
 from tests.conftest import Run
@@ -66,11 +67,22 @@ def test_finetune_on_two_hosts(attent, pets, tmp_path):
     chex.assert_trees_all_close(ours, alone, atol=1e-6)
 
 
+def write_statistics_slowly():
+    publish = Workspace.publish
+
+    def slow(self, write):
+        time.sleep(2 * ("cells" not in self.out.parts))
+        publish(self, write)
+
+    Workspace.publish = slow
+
+
 def test_groups_on_two_hosts_give_the_cells_of_one_at_a_time(attent, pets, tmp_path):
     command = ["evaluate", "quick", "--data", pets, "--model", HF, "--source-data", pets]
     command += ["--method", "attent", "--seed", "0,1,2,3,4", "--batch-size", 3]
     attent(*command, "--out", tmp_path / "alone")
-    hosts = start_hosts(tmp_path, 2, [*command, "--out", tmp_path / "pod", "--group-size", 1], 2)
+    command += ["--out", tmp_path / "pod", "--group-size", 1]
+    hosts = start_hosts(tmp_path, 2, command, 2, prepare=write_statistics_slowly)
     succeed(hosts)
     assert sorted(host.stdout.count("7 images, error") for host in hosts) == [2, 3]
     cells = [path.parent for path in (tmp_path / "alone").rglob("result.json")]

@@ -111,13 +111,13 @@ def test_the_recipe_wins_back_photos_that_low_contrast_has_lost(attent, tmp_path
 
 def test_the_demo_reports_and_draws_without_overwriting(attent, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(demo, "_IMAGES", 16)
+    monkeypatch.setattr(demo, "_IMAGES", 32)
     (tmp_path / "attent-demo.png").write_text("mine")
     counts = re.search(r"model (\d+)\. Adapting won (\d+) .* lost (\d+) ", attent("demo"))
     lost, won_back, newly_lost = map(int, counts.groups())
     assert lost >= won_back > newly_lost
     verdict = json.loads((tmp_path / "attent-demo-2/run/score.json").read_text())
-    assert verdict["gain"] == pytest.approx(100 * (won_back - newly_lost) / 16)
+    assert verdict["gain"] == pytest.approx(100 * (won_back - newly_lost) / 32)
     assert (tmp_path / "attent-demo-2/run/report.html").read_text().count("data:image/jpeg") > 2
     assert (tmp_path / "attent-demo.png").read_text() == "mine"
     assert Image.open(tmp_path / "attent-demo-2.png").width > 800

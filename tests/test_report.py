@@ -22,6 +22,7 @@ def write_results(out, config, error, overrides=None, title=None, paper_weights=
         segment |= {"corruption": f"{point['corruption']}:5", "origin": origin}
         result = {"format_version": 1, "segments": [segment], "statistics": {"images": 1_281_167}}
         result |= {"skipped_steps": 0, "unanswered": 0, "collapses": 0, "unreadable": []}
+        result |= {"settings": {}}
         (folder := out / "cells" / folder_of(point)).mkdir(parents=True)
         (folder / "result.json").write_text(json.dumps(result | changes))
         (folder / "steps.csv").write_text(f"images,error\n64,{error(point)}\n")

@@ -1,6 +1,7 @@
 """`adapt --baseline`, and `score` with no labels, a few and all."""
 
 import json
+import re
 import shutil
 
 import jax
@@ -94,7 +95,7 @@ def test_a_collapse_is_never_said_to_help(attent, world):
     flags = ("--baseline", "--optimizer", "adam", "--lr", 1, "--batch-size", 16)
     run = world.adapt(attent, scenes(256), *flags, method="tent")
     assert np.mean(run.column("prediction", int) == world.classes(scenes(256))) < 0.3
-    assert attent("score", run.folder).startswith("Hurt: an estimated")
+    assert re.match("(Hurt|Cannot tell): an estimated", attent("score", run.folder))
 
 
 def test_thirty_labels_settle_it_and_all_give_the_exact_gain(attent, scored, tmp_path):

@@ -12,7 +12,7 @@ from jax.test_util import check_grads
 
 from attent_jax.models.parameters import layer_norms
 from attent_jax.models.slicing import Slicing, choose_slicing, map_slices
-from attent_jax.models.vit import network
+from attent_jax.models.vit import layers
 from attent_jax.models.vit.attention import LeanAttention, PlainAttention
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.lean_ops import attend, gelu, standardise
@@ -189,6 +189,6 @@ def test_slices_are_recomputed_exactly_when_asked(images, recompute):
 def test_the_blocks_share_their_traces(monkeypatch):
     traces, config = [], replace(TINY, depth=12, mlp_width=7)
     weights = random_weights(config)
-    monkeypatch.setattr(network, "gelu", lambda x, kind: traces.append(kind) or x)
+    monkeypatch.setattr(layers, "gelu", lambda x, kind: traces.append(kind) or x)
     jax.eval_shape(SlicedViT(ViT(config), Slicing(2)), weights, IMAGES)
     assert len(traces) == 2  # the last block returns the class token alone

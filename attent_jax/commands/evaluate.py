@@ -82,6 +82,7 @@ def evaluate(settings: Evaluate) -> None:
         write_grid(grid, out)
     for task, workspace in collections:
         run_task(task, workspace, settings.execution.checkpoint_every)
+    group.share("collected")  # one host writes the statistics, and all are about to read them
 
     first = jax.process_index() * len(groups)
     shares = deal(work, finished, group.host_count * len(groups))[first:]

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from attent_jax.core.logits import Head
 from attent_jax.core.quantities import unit_length
+from attent_jax.core.settings import Precision
 from attent_jax.models.vit.attention import LeanAttention
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.layers import RANDOM, ZEROS, Block, Dense, LayerNorm
@@ -21,10 +22,12 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 
 class CausalAttention(nn.Module):
+    precision: Precision
+
     def __call__(self, query: Heads, key: Heads, value: Heads) -> Heads:
-        scores = product("...qd,...kd->...qk", query, key)
+        scores = product("...qd,...kd->...qk", query, key, self.precision)
         weights = nn.softmax(scores, where=jnp.tri(scores.shape[-1], dtype=bool))
-        return product("...qk,...kd->...qd", weights, value)
+        return product("...qk,...kd->...qd", weights, value, self.precision)
 
 
 class TextEncoder(nn.Module):
