@@ -90,3 +90,15 @@ def start_hosts(
 
 def succeed(started):
     assert [one.status() for one in started] == [0] * len(started), [one.stderr for one in started]
+
+
+def write_statistics_slowly():
+    from attent_jax.engine.workspace import Workspace
+
+    publish = Workspace.publish
+
+    def slow(self, write):
+        time.sleep(2 * ("cells" not in self.out.parts))
+        publish(self, write)
+
+    Workspace.publish = slow

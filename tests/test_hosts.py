@@ -18,11 +18,10 @@ from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.core.settings import DataSettings
 from attent_jax.data import batches
 from attent_jax.data.pipeline import Pipeline
-from attent_jax.engine.workspace import Workspace
 from attent_jax.stats.statistics import load_statistics
 from tests import samples
 from tests.conftest import Run
-from tests.processes import Started, start_hosts, succeed
+from tests.processes import Started, start_hosts, succeed, write_statistics_slowly
 from tests.samples import CHECKPOINTS, HF
 from tests.soak import assert_same_run, write_stream
 
@@ -65,16 +64,6 @@ def test_finetune_on_two_hosts(attent, pets, tmp_path):
     succeed(start_hosts(tmp_path, 2, [*command, "--out", tmp_path / "two"]))
     ours, alone = (load_file(tmp_path / name / "model.safetensors") for name in ("two", "alone"))
     chex.assert_trees_all_close(ours, alone, atol=1e-6)
-
-
-def write_statistics_slowly():
-    publish = Workspace.publish
-
-    def slow(self, write):
-        time.sleep(2 * ("cells" not in self.out.parts))
-        publish(self, write)
-
-    Workspace.publish = slow
 
 
 def test_groups_on_two_hosts_give_the_cells_of_one_at_a_time(attent, pets, tmp_path):
