@@ -125,3 +125,11 @@ def test_what_is_no_video_is_refused(attent, pets, tmp_path):
         assert f"cannot read {tmp_path / name}" in attent.refuses_to_adapt(tmp_path / name)
     for flag in ("--fps", "--smooth"):
         assert "has no video" in attent.refuses_to_adapt(pets, flag, 1)
+
+
+def test_tags_that_are_not_utf_8_do_no_harm(tmp_path):
+    video = write_video(tmp_path / "a.avi", shades(4), "mjpeg")
+    assert b"Lavf" in video.read_bytes()  # the name of the program that wrote it
+    video.write_bytes(video.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
+    [data] = open_data(str(video))
+    assert numbers_of(pixels(data.records(range(data.size)))) == [0, 1, 2, 3]

@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 # FFmpeg knows others, such as playlists, that would make it open further files and addresses.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,h264,hevc,m4v,mxf,yuv4mpegpipe"
+# Before version 19, PyAV refuses a file whose tags are not UTF-8. Since then it has no such option.
+_IS_STRICT = int(av.__version__.split(".")[0]) < 19
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _IS_STRICT else {}
 _SLACK = 0.5  # seconds by which a whole file may end before its header says
 _USUAL_RATE = 25
 _FIX = "copy or record it again; an MP4 that was cut off before its index cannot be read"
@@ -37,7 +40,7 @@ class _Decoding:
         with ExitStack() as stack, reading(path, _FIX):
             file = stack.enter_context(path.open("rb"))
             options = {"format_whitelist": _FORMATS}
-            opened = av.open(file, "r", container_options=options, metadata_errors="ignore")
+            opened = av.open(file, "r", container_options=options, **_ANY_TAGS)
             self.container = stack.enter_context(opened)
             self.stream: Any = self.container.streams.best("video")
             if self.stream is None:

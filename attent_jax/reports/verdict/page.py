@@ -68,7 +68,8 @@ def _stream(comparison: Comparison, steps: Mapping[str, Sequence[str]]) -> list[
     changed = np.array(comparison.ours.answers) != np.array(comparison.baseline.answers)
     by_state = [{"0": "source", "1": "adapt"}.get(x, "") for x in steps.get("adapting", blank)]
     choices, drifts, points = steps.get("choice", by_state), steps.get("drift", blank), []
-    for part in np.array_split(np.arange(len(sizes)), min(_POINTS, len(sizes))):
+    for stretch in np.array_split(np.arange(len(sizes)), min(_POINTS, len(sizes))):
+        part: list[int] = stretch.tolist()
         start, end = int(ends[part[0]] - sizes[part[0]]), int(ends[part[-1]])
         drift = [float(drifts[n]) for n in part if drifts[n] and np.isfinite(float(drifts[n]))]
         chosen = Counter(
