@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epath
 from tensorboardX.proto.event_pb2 import Event
 
 from attent_jax.commands import trial
@@ -207,3 +208,8 @@ def test_shards_are_read_in_place(attent, imagenet_model, bucket, tmp_path, monk
     )
     attent.adapt(upload(folder, f"{bucket}/data"), model=imagenet_model)
     assert copied and {file.suffix for file in copied} <= {".json", ".txt"}
+
+
+def test_only_a_gs_path_is_sent_to_a_bucket(tmp_path):
+    assert not any(paths.is_remote(kind(tmp_path)) for kind in (str, epath.Path))
+    assert paths.is_remote(epath.Path("gs://bucket/file"))

@@ -47,7 +47,7 @@ def _check_bucket(name: str) -> None:
 
 
 def is_remote(path: os.PathLike[str] | str) -> bool:
-    return not isinstance(path, Path | str)
+    return not isinstance(path, Path | str) and str(path).startswith("gs://")
 
 
 def absolute(path: Path) -> Path:
