@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 from prometheus_client import CollectorRegistry
 
 from attent_jax import Adapter, InputError
@@ -69,6 +70,25 @@ def test_a_learner_that_keeps_up_gives_the_blocking_answers_and_ends(make):
         assert adapter.status["default"].adapting and adapter.drift > 1
     np.testing.assert_allclose(np.concatenate(found), expected, atol=1e-5)
     assert not ours()
+
+
+def test_blas_has_one_thread_during_a_background_step_and_only_then(make, gate):
+    def threads():
+        found = threadpoolctl.threadpool_info()
+        return {each["num_threads"] for each in found if each["user_api"] == "blas"}
+
+    entered, allowed = gate
+    with make(background=True) as adapter:
+        before = threads()
+        allowed.release(2)  # the steps of warming up, which another thread takes
+        adapter.warm_up()
+        assert entered.acquire(timeout=0) and entered.acquire(timeout=0)
+        answers(adapter, DIM[:8])
+        assert entered.acquire(timeout=60)
+        during = threads()
+        allowed.release()
+        until(lambda: adapter.status["default"].learnt == 8)
+        assert (during, threads()) == ({1}, before)
 
 
 def test_an_adapter_that_is_let_go_of_ends_its_threads(make, tmp_path):

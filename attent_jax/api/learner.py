@@ -3,19 +3,23 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
+import scipy.linalg  # noqa: F401  # loads the BLAS that JAX calls, so that it can be found
 from jaxlib import xla_client
+from threadpoolctl import ThreadpoolController
 
 from attent_jax.api.feed import Feed, Lesson
 from attent_jax.api.programs import Programs, Report
 from attent_jax.core.contracts import Frozen
+
+_LIMITING_BLAS = threading.Lock()
 
 
 def _give_way() -> None:
@@ -36,6 +40,16 @@ def _patient_cpu() -> jax.Device:
         return starter.submit(xla_client.make_cpu_client).result().local_devices()[0]
 
 
+@contextmanager
+def _without_blas_threads(libraries: ThreadpoolController) -> Iterator[None]:
+    """BLAS's helpers keep the usual priority, and spin while they wait for a thread that gave way.
+
+    The limit is the whole process's, so learners take turns, and each puts back what it found.
+    """
+    with _LIMITING_BLAS, libraries.limit(limits=1, user_api="blas"):
+        yield
+
+
 def step(lesson: Lesson, source: Frozen) -> tuple[Any, Report]:
     """Starts a step, and does not wait for it."""
     images = np.stack(lesson.images)
@@ -48,6 +62,7 @@ class Learner:
     def __init__(self, feeds: Callable[[], Sequence[Feed]]) -> None:
         self._feeds, self._has_work, self._is_stopping = feeds, threading.Event(), False
         self._device = _patient_cpu() if jax.default_backend() == "cpu" else None
+        self._libraries = ThreadpoolController()
         self._sources: dict[Programs, Frozen] = {}
         self._thread = threading.Thread(target=self._run, name="attent-learner", daemon=True)
         self._thread.start()
@@ -68,7 +83,8 @@ class Learner:
         if programs not in self._sources:
             self._sources[programs] = self._moved(programs.source, self._device)
         source, before = self._sources[programs], self._moved(lesson.state, self._device)
-        after, report = step(lesson._replace(state=before), source)
+        with _without_blas_threads(self._libraries) if self._device else nullcontext():
+            after, report = jax.block_until_ready(step(lesson._replace(state=before), source))
         if np.isnan(np.asarray(programs.predict(source, after, lesson.images[0][None]))).any():
             raise FloatingPointError("its logits were not finite; give a lower lr")
         return jax.block_until_ready(self._moved(after, None)), jax.device_get(report)
