@@ -74,6 +74,7 @@ def beside(*methods):
 _EXTRA = ["speckle_noise:5", "gaussian_blur:5", "spatter:5", "saturate:3"]
 _TUNING = [f"shuffled-{512 + 64 * n} {name} 192" for n, name in enumerate(_EXTRA)]
 _TUNING_SORTED = [f"tuning_sorted {name} 192" for name in _EXTRA[:3]]
+TUNED_ON = _TUNING + _TUNING_SORTED
 FITTING = (
     runs("vit-s", _TUNING + _TUNING_SORTED, ["source", "map alone", "tent", "fast"])
     + runs("vit-s", _TUNING[:2] + _TUNING_SORTED[:2], ["auto", "cfa"])
@@ -108,7 +109,8 @@ PARTS = {
     + runs("vit-s", SORTED[:1], ["always the map"])
     + runs("vit-s", CLEAN[:2], ["no gate"])
     + runs("vit-s", RETURNS[:2], ["no memory"])
-    + runs("vit-s", CAMERAS[:32], ["no own past"]),
+    + runs("vit-s", CAMERAS, ["no own past"]),
+    "weights": runs("vit-s", TUNED_ON, ["whole", "equal weights"]),
     "risky": runs("vit-s", SORTED, ["tent"])
     + runs("vit-s", [SORTED[0], SKEWED[1], SKEWED[3]], ["cfa"])
     + runs("vit-s", shuffled(FOUR[2:], 256), ["hot tent"])
