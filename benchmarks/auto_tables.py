@@ -176,8 +176,7 @@ def main():
     print("Cameras:", cell(won_back, plan.CAMERAS), cell(by_scene, plan.CAMERAS))
     print(f"Harmed, of {len(plan.CAMERAS)}:", cell(worse_cameras))
     print("By corruption:", [cell(won_back, plan.CAMERAS[n::4]) for n in range(4)])
-    some = plan.CAMERAS[:32]
-    print("With and without own past:", cell(won_back, some), cell(won_back, some, "no own past"))
+    print("Without own past:", cell(won_back, plan.CAMERAS, "no own past"))
     print("Visitors:", cell(by_scene, plan.VISITORS))
     print("Returns:", cell(after_return, plan.RETURNS))
     print("Of two, with and without memory:", end=" ")
@@ -185,6 +184,7 @@ def main():
     print("Sorted noise, always the map:", cell(gain, "vit-s", plan.SORTED[:1], "always the map"))
     for name in ("no gradient", "no map"):
         print(f"Skewed fog, {name}:", cell(gain, "vit-s", plan.SKEWED[2:3], name))
+    print("Equal weights:", cell(gain, "vit-s", plan.TUNED_ON, "equal weights", "whole"))
     print("Long:", cell(cycles))
     print("One at a time:", cell(gain, "vit-s", short, "one at a time"), "\n")
 

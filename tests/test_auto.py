@@ -70,6 +70,21 @@ def test_a_fixed_camera_is_recoloured_to_its_own_past(attent, world):
     assert np.mean((np.array(run.column("prediction", int)) == truth)[is_dim]) > 0.8
 
 
+def test_a_cameras_map_is_used_only_if_it_brings_the_scenes_answer_back(world):
+    model, frozen = load(world.model, stats=world.stats)
+    method, frames = make_method(model, "source", drift="auto"), shaken(scenes(6, seed=4)[0], 16)
+    step, dim = jax.jit(method.step), Batch.of(dimmed(frames))
+    state, _ = step(frozen, method.init(frozen), Batch.of(frames))
+    assert step(frozen, state, dim)[1].metrics["evidence"] > 0
+
+    # The same scene and features, but an answer that the dim frames still get.
+    unadapted = model(frozen.weights, dim.images).logits
+    past = state.own.past._replace(answer=jax.nn.softmax(unadapted).mean(axis=0))
+    _, info = step(frozen, state.replace(own=state.own._replace(past=past)), dim)
+    assert info.metrics["adapting"] and info.metrics["evidence"] < 0
+    np.testing.assert_allclose(info.logits, unadapted, atol=1e-4)
+
+
 def test_a_shift_returns_to_its_own_map_after_a_cameras_has_been_forgotten(attent, world):
     first, second = (shaken(scene, 16) for scene in scenes(2, seed=4))
     parts = [glared(scenes(32)), first, dimmed(first), second, glared(scenes(16))]

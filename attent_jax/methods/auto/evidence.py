@@ -27,7 +27,7 @@ def familiarity(features: Features, clean: Features) -> Float[Array, "images"]:
 
 
 class Evidence(NamedTuple):
-    """The changes in familiarity that the map has made so far."""
+    """The changes that the map has made so far: in familiarity, or in agreement with a past."""
 
     scenes: Scalar
     total: Scalar

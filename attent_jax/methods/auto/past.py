@@ -22,12 +22,13 @@ class Past(NamedTuple):
     position: Float[Array, "numbers"]
     patches: MeanAndCovariance
     features: Float[Array, "width"]
+    answer: Float[Array, "outcomes"]  # the source model's
 
     @classmethod
-    def none(cls, statistics: SourceStatistics) -> "Past":
+    def none(cls, statistics: SourceStatistics, outcomes: int) -> "Past":
         signatures, features = sample_in(statistics)
         blank, nowhere = jnp.zeros(THUMBNAIL**2), jnp.zeros(signatures.shape[1])
-        return cls(blank, nowhere, statistics[PATCHES], features[0])
+        return cls(blank, nowhere, statistics[PATCHES], features[0], jnp.zeros(outcomes))
 
     def is_seen_in(self, view: View) -> Bool[Array, ""]:
         return jnp.sum(unit_length(self.thumbnail) * view.thumbnail) > _SAME_SCENE
@@ -36,3 +37,7 @@ class Past(NamedTuple):
         """Returns the drift score of the same scene: it moved more than a new subject would."""
         gap = jnp.linalg.norm(view.true_position - self.position)
         return gap / jnp.maximum(limits.between_subjects, 1e-6)
+
+    def agreement(self, answers: Float[Array, "batch outcomes"]) -> Float[Array, "batch"]:
+        """Returns the probability that each answer has in common with its own."""
+        return jnp.minimum(answers, self.answer).sum(axis=1)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from attent_jax.core.choices import choice_number
 from attent_jax.core.contracts import (
@@ -112,12 +112,27 @@ def _confirmed(now: _Situation, own: Auto, view: View, likeness: Array) -> _Situ
     return now._replace(score=score, adapting=now.adapting & (own.adapting | (score > 1)))
 
 
+def _answers(model: SlicedViT, logits: Logits) -> Float[Array, "batch outcomes"]:
+    """Returns each outcome's probability. With independent sigmoids, a "no" is an outcome too."""
+    return jax.nn.softmax(model.config.head.choices(logits)).reshape(len(logits), -1)
+
+
 def _with_new_past(
     model: SlicedViT, frozen: Frozen, own: Auto, view: View, batch: Batch, plain: Outputs
 ) -> Auto:
     patches = pooled_moments(model.patches(frozen.weights, batch.images), batch.rows)
-    past = Past(view.thumbnail, view.true_position, patches, view.mean(plain.features, batch.rows))
+    means = (view.mean(x, batch.rows) for x in (plain.features, _answers(model, plain.logits)))
+    past = Past(view.thumbnail, view.true_position, patches, *means)
     return own._replace(past=past, memory=own.memory.without_own_past())
+
+
+def _merit(
+    model: SlicedViT, frozen: Frozen, past: Past, same_scene: Array, outputs: Outputs
+) -> Float[Array, "batch"]:
+    """Returns what a map must raise. A scene that was seen clean has an answer to come back to."""
+    clean = jnp.vstack([sample_in(frozen.statistics).features, past.features])
+    agreement = past.agreement(_answers(model, outputs.logits))
+    return jnp.where(same_scene, agreement, familiarity(outputs.features, clean))
 
 
 def _metrics(now: _Situation, shift: Shift, choice: Array) -> dict[str, Array]:
@@ -141,7 +156,8 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
     def init(frozen: Frozen) -> Wrapped:
         source, zeros = frozen.statistics, jnp.zeros_like(frozen.statistics[PATCHES])
         nothing = (Memory.empty(no_shift(frozen)), jnp.int32(0), AffineMap(zeros[1:], zeros[0], 0))
-        own = Auto(gauge.calibrate(source), Past.none(source), *nothing, jnp.array(False))
+        past = Past.none(source, _answers(model, jnp.zeros((1, model.config.classes))).size)
+        own = Auto(gauge.calibrate(source), past, *nothing, jnp.array(False))
         return Wrapped("auto", own, method.init(frozen))
 
     def step(frozen: Frozen, state: Wrapped, batch: Batch) -> tuple[Wrapped, StepInfo]:
@@ -167,8 +183,8 @@ def automatic(build: Build, model: SlicedViT, learn_for: int) -> Method:
         given = weights | choose(tries, none.weights, shift.weights)
         mapped = _only_if(tries | (now.adapting & ~learns), lambda: changed(given, images), blank)
 
-        clean = jnp.vstack([sample_in(frozen.statistics).features, own.past.features])
-        changes = familiarity(mapped.features, clean) - familiarity(plain.features, clean)
+        merit = partial(_merit, model, frozen, own.past, now.same_scene)
+        changes = merit(mapped) - merit(plain)
         evidence = choose(tries, shift.evidence.added(changes, view.shares, rows), shift.evidence)
         recolours = now.adapting & evidence.favours_the_map
         logits = jnp.where(recolours | (now.adapting & ~tries), mapped.logits, plain.logits)
