@@ -11,7 +11,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.linalg  # noqa: F401  # loads the BLAS that JAX calls, so that it can be found
 from jaxlib import xla_client
 from threadpoolctl import ThreadpoolController
 
@@ -40,6 +39,13 @@ def _patient_cpu() -> jax.Device:
         return starter.submit(xla_client.make_cpu_client).result().local_devices()[0]
 
 
+def _threaded_libraries() -> ThreadpoolController:
+    """Only loaded libraries are found, so this loads the BLAS that JAX calls. That is slow."""
+    import scipy.linalg  # noqa: F401
+
+    return ThreadpoolController()
+
+
 @contextmanager
 def _without_blas_threads(libraries: ThreadpoolController) -> Iterator[None]:
     """BLAS's helpers keep the usual priority, and spin while they wait for a thread that gave way.
@@ -62,7 +68,7 @@ class Learner:
     def __init__(self, feeds: Callable[[], Sequence[Feed]]) -> None:
         self._feeds, self._has_work, self._is_stopping = feeds, threading.Event(), False
         self._device = _patient_cpu() if jax.default_backend() == "cpu" else None
-        self._libraries = ThreadpoolController()
+        self._libraries = _threaded_libraries()
         self._sources: dict[Programs, Frozen] = {}
         self._thread = threading.Thread(target=self._run, name="attent-learner", daemon=True)
         self._thread.start()
