@@ -4,7 +4,6 @@ import os
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +12,11 @@ from jaxtyping import Float
 from attent_jax.api.feed import Feed, Status
 from attent_jax.api.functions import PathLike
 from attent_jax.api.images import bits_of, is_one_image, pixels_of
-from attent_jax.api.programs import assemble
+from attent_jax.api.programs import programs_for
 from attent_jax.api.saving import write_snapshot
 from attent_jax.api.service import DEFAULT_STREAM, Service
 from attent_jax.assembly.exporting import check_exportable, write_adapted
-from attent_jax.assembly.images import warn_of_few_bits
+from attent_jax.assembly.images import check_bits
 from attent_jax.core import settings as flags
 from attent_jax.core.errors import InputError
 from attent_jax.core.extras import check_extra
@@ -64,8 +63,8 @@ class _Predictor:
         programs = self._feed.programs
         pixels = pixels_of(image, programs.pipeline)
         if not (self._knows_depth or programs.pipeline.bit_depth) and (bits := bits_of(image)):
+            check_bits(bits, "bit_depth=")
             self._knows_depth = True
-            warn_of_few_bits(bits, "bit_depth=")
         p = self._service.answer(self._feed, pixels)
         if np.isnan(p).any():  # the argmax would be class 0
             raise FloatingPointError("the logits are not finite: `reset`, and give a lower lr")
@@ -94,12 +93,12 @@ class _Predictor:
         return self._feed.now().collapses
 
     def freeze(self) -> None:
-        """Stops learning. The drift score is still kept up."""
-        self._feed.set_frozen(True)
+        """Stops learning, also after a restart or a `restore`. The drift score is still kept up."""
+        self._service.set_frozen(self._feed, True)
 
     def unfreeze(self) -> None:
         """Learns again, from the next image on."""
-        self._feed.set_frozen(False)
+        self._service.set_frozen(self._feed, False)
 
     def reset(self) -> None:
         """Forgets all that this stream has learnt, and its counts."""
@@ -119,7 +118,7 @@ class _Predictor:
         programs, now = self._feed.to_save()
         adapted = programs.method.adapted_weights(programs.source, now.state)
         check_exportable(adapted, out := as_path(os.fspath(path)))
-        write_adapted(programs.checkpoint, adapted, programs.job["settings"], out)
+        write_adapted(programs.checkpoint, adapted, programs.job.settings, out)
 
     def warm_up(self) -> None:
         """Compiles all that any stream will run, and changes no state."""
@@ -139,10 +138,10 @@ class Adapter(_Predictor):
         autosave: A folder that keeps every stream's state, and that a restart goes on from.
         autosave_every: The seconds between those saves.
         **settings: The flags of `attent adapt` for the model, the method and computing, and
-            `preprocess`, `bit_depth` and `seed`.
+            `preprocess`, `bit_depth` and `seed`. Without a `method`, the recipe is `auto`.
 
     Example:
-        print(Adapter(recipe="auto").predict("photo.jpg").name)
+        print(Adapter().predict("photo.jpg").name)
     """
 
     def __init__(
@@ -160,7 +159,7 @@ class Adapter(_Predictor):
         named = dict(zip(asdict(_Serving()), given, strict=True))
         serving = flags.group_at(flags.checked_keywords(named, _Serving), _Serving)
         folder = None if serving.autosave is None else as_path(serving.autosave)
-        service = Service(partial(assemble, model, stats, settings), serving.max_streams)
+        service = Service(programs_for(model, stats, settings), serving.max_streams)
         super().__init__(service, DEFAULT_STREAM)
         # The threads know only the service, so an Adapter that is let go of ends them.
         self._close = weakref.finalize(self, service.close)
@@ -180,17 +179,21 @@ class Adapter(_Predictor):
     @property
     def status(self) -> dict[str, Status]:
         """Of each stream, by its name. The Adapter's own is "default"."""
-        return {feed.name: feed.status() for feed in self._service.feeds()}
+        return {feed.given_name: feed.status() for feed in self._service.feeds()}
 
     def collector(self) -> Any:
         """Returns `status` as metrics, for `prometheus_client.REGISTRY.register`."""
         check_extra("prometheus", "`collector`", "prometheus_client")
         from attent_jax.api.metrics import StatusCollector
 
-        return StatusCollector(lambda: self.status)
+        return StatusCollector(lambda: {feed.name: feed.status() for feed in self._service.feeds()})
 
     def close(self) -> None:
-        """Ends background learning, after its present step, and autosave, after a last save."""
+        """Ends background learning, after its present step, and autosave, after a last save.
+
+        Raises:
+            OSError: If that save failed. The Adapter still has its state, which `save` can write.
+        """
         self._close()
 
     def __enter__(self) -> Self:

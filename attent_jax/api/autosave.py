@@ -10,19 +10,20 @@ import filelock
 
 from attent_jax.api.feed import Feed
 from attent_jax.api.saving import stream_of_snapshot, write_snapshot
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import InputError, first_line
 from attent_jax.core.paths import is_file, is_remote
-from attent_jax.core.storage import STAGING_PREFIX
+from attent_jax.core.storage import STAGING_PREFIX, make_private
 
 
 class Autosave:
     def __init__(self, folder: Path, seconds: float, feeds: Callable[[], Sequence[Feed]]) -> None:
         if is_file(folder):
             raise InputError(f"autosave {folder} is a file: name a folder")
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder, self._seconds, self._feeds = folder, seconds, feeds
         self._stopping, self._writing = threading.Event(), threading.Lock()
         self._saved: dict[str, tuple[int, ...]] = {}
+        self._unsaved: dict[str, Exception] = {}  # why each stream's latest save failed
         self._thread = threading.Thread(target=self._run, name="attent-autosave", daemon=True)
         self._owner = (
             None if is_remote(folder) else filelock.FileLock(folder / ".lock", thread_local=False)
@@ -46,6 +47,14 @@ class Autosave:
         named = {file: stream_of_snapshot(file) for file in self._folder.glob("stream-*.npz")}
         return {name: file for file, name in sorted(named.items()) if file == self._file(name)}
 
+    def secure(self, feed: Feed, file: Path) -> None:
+        """Mends a file of an earlier release, which all could read and which may name a login."""
+        if file == self._file(feed.name):
+            make_private(file)
+        else:
+            self.save(feed)
+            file.unlink()
+
     def start(self) -> None:
         self._saved = {feed.name: feed.version() for feed in self._feeds()}
         self._thread.start()
@@ -53,16 +62,26 @@ class Autosave:
     def forget(self, feed: Feed) -> None:
         with self._writing:
             self._saved.pop(feed.name, None)
+            self._unsaved.pop(feed.name, None)
             if not self._stopping.is_set():
                 self._file(feed.name).unlink(missing_ok=True)
 
+    @property
+    def is_running(self) -> bool:
+        return not self._stopping.is_set()
+
     def stop(self) -> None:
-        """Saves once more, if it has started, and lets go of the folder."""
+        """Saves once more, if it has started, and lets go of the folder. Raises if that failed."""
         self._stopping.set()
         if self._thread.is_alive() and threading.current_thread() is not self._thread:
             self._thread.join()
         if self._owner and not self._thread.is_alive():
             self._owner.release()
+        for name, error in list(self._unsaved.items()):
+            raise OSError(
+                f"the last save of the stream {name!r} to {self._folder} failed "
+                f"({first_line(error)}): `save` it to another place, or what it learnt is lost"
+            ) from error
 
     def _run(self) -> None:
         is_last = False
@@ -70,13 +89,15 @@ class Autosave:
             is_last = self._stopping.wait(self._seconds)
             for feed in self._feeds():
                 try:
-                    self._save(feed)
+                    self.save(feed)
                 except Exception as error:  # a full disk must not stop the answers, or later saves
+                    self._unsaved[feed.name] = error
                     feed.report_failure("a save", error)
 
-    def _save(self, feed: Feed) -> None:
+    def save(self, feed: Feed) -> None:
         with self._writing:
             if not feed.is_removed and self._saved.get(feed.name) != (version := feed.version()):
                 programs, now = feed.to_save()
                 write_snapshot(self._file(feed.name), programs.job, feed.name, now)
                 self._saved[feed.name] = version
+            self._unsaved.pop(feed.name, None)

@@ -41,12 +41,17 @@ class Lesson(NamedTuple):
 class Feed:
     def __init__(self, name: str, programs: Programs) -> None:
         self.name, self.programs, self.lock = name, programs, threading.RLock()
-        self.is_frozen = self.is_removed = False
+        self.given_name = name  # which may hold a password, and never leaves the process
+        self.is_removed = self.was_restored = False
         self._now = Snapshot(programs.first_state)
         self._lesson: Lesson | None = None  # that the learner is at
         self._report: Report | None = None  # of a step that may still be running
         self._starts = self._failures = 0
         self._last_failure: str | None = None
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._now.frozen
 
     def now(self) -> Snapshot:
         """Returns the snapshot, with the last step's report taken in."""
@@ -71,7 +76,8 @@ class Feed:
     def version(self) -> tuple[int, ...]:
         """Returns what differs whenever there is something new to save."""
         with self.lock:
-            return self._starts, self._now.answered, self._now.learnt, len(self._now.waiting)
+            now = self._now
+            return self._starts, now.answered, now.learnt, len(now.waiting), now.frozen
 
     def status(self) -> Status:
         with self.lock:
@@ -126,9 +132,11 @@ class Feed:
                 self.give_up(self._lesson)
             if not is_frozen:
                 self._now = self._now._replace(waiting=())
-            self.is_frozen = is_frozen
+            self._now = self._now._replace(frozen=is_frozen)
 
     def go_on_from(self, programs: Programs, snapshot: Snapshot) -> None:
+        """Only `set_frozen` ever ends a freeze."""
         with self.lock:
+            snapshot = snapshot._replace(frozen=snapshot.frozen or self.is_frozen)
             self.programs, self._now, self._lesson, self._report = programs, snapshot, None, None
             self._starts += 1

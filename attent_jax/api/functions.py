@@ -1,6 +1,5 @@
 """For JAX users: the parts of a method, to run under your own `jit`, `scan` or `pmap`."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,9 +15,19 @@ from attent_jax.assembly.models import open_model
 from attent_jax.assembly.planning import hardware_of
 from attent_jax.assembly.statistics import fitting_statistics, read_statistics
 from attent_jax.core import settings as flags
-from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo, Weights
+from attent_jax.core.contracts import (
+    Batch,
+    Frozen,
+    Images,
+    Logits,
+    Method,
+    Model,
+    StepInfo,
+    Weights,
+)
 from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer, check_needs, offers_of
+from attent_jax.core.pixels import checked_pixels
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
 from attent_jax.core.states import strongly_typed
 from attent_jax.engine.device_groups import DeviceGroup
@@ -34,8 +43,6 @@ from attent_jax.stats.measure import Labels, add_batch, measuring_step
 from attent_jax.stats.merging import Entry
 
 PathLike = str | os.PathLike[str]
-
-log = logging.getLogger(__name__)
 
 
 def load(
@@ -123,6 +130,11 @@ def _choice(model: Model, settings: Mapping[str, Any]) -> MethodChoice:
     return choice
 
 
+def _checked(model: Model, images: Images) -> Images:
+    """A Flax model of the user's own may take any range."""
+    return checked_pixels(images) if Offer.LINEAR_HEAD in getattr(model, "offers", ()) else images
+
+
 def make_method(model: Model, method: str | None = None, **settings: Any) -> Method:
     """Returns a method's pure `init`, `step` and `predict`.
 
@@ -153,18 +165,22 @@ def make_method(model: Model, method: str | None = None, **settings: Any) -> Met
         return strongly_typed(outermost.init(frozen))
 
     def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
+        batch = batch._replace(images=_checked(model, batch.images))
         size = len(batch.rows.gather(batch.rows.mask))
         too_few = choice.too_few(size)
         if gathers and too_few:
             return gathered(size).step(frozen, state, batch)
         if too_few and choice.wrappers[-1].wrap is not gathering:
-            log.warning("%s, and this batch has %d: give batch_size and gather=16", too_few, size)
+            raise InputError(f"{too_few}, and this batch has {size}: give batch_size and gather=16")
         if not gathers:
             return built.step(frozen, state, batch)
         inner, info = built.step(frozen, state.inner, batch)
         return state.replace(inner=inner), info
 
-    return outermost._replace(init=init, step=step)
+    def predict(frozen: Frozen, state: Any, images: Images) -> Logits:
+        return outermost.predict(frozen, state, _checked(model, images))
+
+    return outermost._replace(init=init, step=step, predict=predict)
 
 
 def measure(
@@ -193,7 +209,7 @@ def measure(
     for images in batches:
         if jnp.ndim(images) != 4:
             raise InputError(f"a batch has the shape {jnp.shape(images)}: give a list of batches")
-        seen, info = step(frozen, seen, Batch.of(images))
+        seen, info = step(frozen, seen, Batch.of(_checked(model, images)))
         entries = add_batch(entries, jax.device_get(info.metrics), len(images), Labels())
     if not seen:
         raise InputError("`measure` was given no images: give batches of clean ones")

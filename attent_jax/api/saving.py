@@ -7,10 +7,10 @@ import numpy as np
 
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import resolved
-from attent_jax.core.revisions import revision_of
+from attent_jax.core.settings import Preprocess
 from attent_jax.core.storage import check_folder, remove_abandoned
 from attent_jax.engine.checkpoints import read_state, read_state_header, write_state
-from attent_jax.engine.jobs import Job, difference
+from attent_jax.engine.jobs import Job, difference, settings_to_give
 
 _KIND = "adapter"
 _FIX = "give a file that `Adapter.save` wrote"
@@ -25,6 +25,7 @@ class Snapshot(NamedTuple):
     answered: int = 0
     learnt: int = 0
     dropped: int = 0
+    frozen: bool = False
 
 
 _FIGURES = Snapshot._fields[2:]  # a save of the first release has the first two
@@ -42,12 +43,14 @@ def write_snapshot(path: Path, job: Job, stream: str, now: Snapshot) -> None:
     if path.exists():
         _header(path, "only an older save is replaced, so name a new file")
     remove_abandoned(resolved(path).parent)
-    header = {"kind": _KIND, **job, "stream": stream} | {x: getattr(now, x) for x in _FIGURES}
+    header = {"kind": _KIND, **job.without_paths().as_json(), "stream": stream} | {
+        x: getattr(now, x) for x in _FIGURES
+    }
     write_state(path, header, now.state, {"waiting": np.array(now.waiting, np.uint8)})
 
 
-def revision_of_snapshot(path: Path) -> int:
-    return revision_of(_header(path, _FIX), path)
+def preprocess_of_snapshot(path: Path) -> Preprocess:
+    return _header(path, _FIX)["settings"]["preprocess"]
 
 
 def stream_of_snapshot(path: Path) -> str:
@@ -57,7 +60,9 @@ def stream_of_snapshot(path: Path) -> str:
 def read_snapshot(path: Path, job: Job, initial: Any) -> Snapshot:
     header = _header(path, _FIX)
     if found := difference(header, job):
-        raise InputError(f"{path} was saved with {found}: make the Adapter as it was then")
+        given = ", ".join(f"{name}={x!r}" for name, x in settings_to_give(header, job).items())
+        fix = "make the Adapter as it was then" + f", with {given}" * bool(given)
+        raise InputError(f"{path} was saved with {found}: {fix}")
     state, totals = read_state(path, initial, _FIX)
     figures = {name: header[name] for name in _FIGURES if name in header}
     return Snapshot(state, tuple(totals["waiting"]), **figures)

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 import jax
@@ -12,19 +11,20 @@ from attent_jax.api.autosave import Autosave
 from attent_jax.api.feed import Feed, Lesson
 from attent_jax.api.learner import Learner, step
 from attent_jax.api.programs import Programs
-from attent_jax.api.saving import Snapshot, read_snapshot, revision_of_snapshot
+from attent_jax.api.saving import Snapshot, preprocess_of_snapshot, read_snapshot
+from attent_jax.api.stream_names import public_name
 from attent_jax.core.errors import InputError
-from attent_jax.core.revisions import REVISION
+from attent_jax.core.settings import Preprocess
 
 DEFAULT_STREAM = "default"
 _LONGEST_NAME = 200
 
 
 class Service:
-    def __init__(self, assemble: Callable[[int], Programs], max_streams: int) -> None:
-        # An older save goes on with the defaults of its own revision.
-        self._programs, self._max_streams = cache(assemble), max_streams
-        self._feeds = {DEFAULT_STREAM: Feed(DEFAULT_STREAM, self._programs(REVISION))}
+    def __init__(self, programs: Callable[[Preprocess | None], Programs], max_streams: int) -> None:
+        """`programs` takes the resizing that a save began with, or None for a new stream."""
+        self._programs, self._max_streams = programs, max_streams
+        self._feeds = {DEFAULT_STREAM: Feed(DEFAULT_STREAM, self._programs(None))}
         self._lock = threading.Lock()
         self._learner: Learner | None = None
         self._autosave: Autosave | None = None
@@ -35,7 +35,8 @@ class Service:
     def keep_saved(self, folder: Path, seconds: float) -> None:
         self._autosave = Autosave(folder, seconds, self.feeds)
         for name, file in self._autosave.found().items():
-            self.restore(self.feed(name), file)
+            self.restore(feed := self._new_feed(public_name(name)), file)
+            self._autosave.secure(feed, file)
         self._autosave.start()
 
     def close(self) -> None:
@@ -47,19 +48,23 @@ class Service:
         return list(self._feeds.values())
 
     def feed(self, name: str) -> Feed:
-        if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
+        if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
             raise InputError(
-                f"{name!r:.40} cannot name a stream: give a text of 1 to {_LONGEST_NAME} characters"
+                f"that cannot name a stream: give a text of 1 to {_LONGEST_NAME} characters"
             )
-        if (known := self._feeds.get(name)) is not None:
-            return known
+        feed = self._feeds.get(public := public_name(name)) or self._new_feed(public)
+        if name != public:
+            feed.given_name = name
+        return feed
+
+    def _new_feed(self, name: str) -> Feed:
         with self._lock:
             if name not in self._feeds and len(self._feeds) > self._max_streams:
                 raise InputError(
                     f"there are {self._max_streams} named streams already, and no room for "
                     f"{name!r}: remove one, or give a higher max_streams"
                 )
-            return self._feeds.setdefault(name, Feed(name, self._programs(REVISION)))
+            return self._feeds.setdefault(name, Feed(name, self._programs(None)))
 
     def remove(self, feed: Feed) -> None:
         if feed.name == DEFAULT_STREAM:
@@ -76,11 +81,20 @@ class Service:
         feed.go_on_from(feed.programs, Snapshot(feed.programs.first_state))
 
     def restore(self, feed: Feed, file: Path) -> None:
-        programs = self._programs(revision_of_snapshot(file))
+        programs = self._programs(preprocess_of_snapshot(file))
         feed.go_on_from(programs, read_snapshot(file, programs.job, programs.first_state))
+        feed.was_restored = True
+
+    def set_frozen(self, feed: Feed, is_frozen: bool) -> None:
+        """Saves at once, so that no restart finds the stream as it was before."""
+        feed.set_frozen(is_frozen)
+        if self._autosave is not None and self._autosave.is_running:
+            self._autosave.save(feed)
 
     def answer(self, feed: Feed, pixels: np.ndarray) -> np.ndarray:
         """Returns the image's probabilities, and queues it to be learnt from."""
+        if feed.programs.conflict and not feed.was_restored:
+            raise InputError(feed.programs.conflict)
         if self._learner is None:
             with feed.lock:  # calls take turns, so that the answers are those of `adapt`
                 probabilities = _predict(feed, pixels)
@@ -92,7 +106,10 @@ class Service:
         return probabilities
 
     def warm_up(self) -> None:
-        for programs in {feed.programs for feed in self.feeds()} | {self._programs(REVISION)}:
+        conflict = self._programs(None).conflict
+        if conflict and not any(feed.was_restored for feed in self.feeds()):
+            raise InputError(conflict)
+        for programs in {feed.programs for feed in self.feeds()} | {self._programs(None)}:
             side, source, state = programs.pipeline.size, programs.source, programs.first_state
             shape = (programs.batch_size, side, side, 3)
             images = tuple(np.random.default_rng(0).integers(0, 256, shape, np.uint8))

@@ -108,7 +108,7 @@ def _write_onnx(model: Checkpoint, config: ViTConfig, origin: dict[str, Any], ou
 
     if sum(values.nbytes for values in model.weights.values()) > _MOST_ONNX_BYTES:
         raise InputError("the model is over one ONNX file's limit of 2 GB: export it as an .npz")
-    resize = resize_for(origin["settings"].get("preprocess") or model.preprocess, model.resize)
+    resize = resize_for(origin["settings"].get("preprocess") or "checkpoint", model.resize)
     side = config.image_size
     metadata = {
         "format_version": _ONNX_FORMAT_VERSION,

@@ -1,11 +1,13 @@
 """From `--data` and its flags to streams. All that needs no model is checked before one loads."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +15,6 @@ import numpy as np
 from attent_jax.core.errors import InputError, unreadable
 from attent_jax.core.paths import as_path
 from attent_jax.core.resize import Resize
-from attent_jax.core.revisions import REVISION
 from attent_jax.core.settings import DataSettings, Preprocess
 from attent_jax.core.storage import fingerprint
 from attent_jax.data.batches import Segment, stream_order
@@ -59,7 +60,6 @@ class OpenedData:
     settings: DataSettings
     corruptions: Sequence[Corruption] = ()  # to apply in turn, if the data set is clean
     frost: Sequence[Bytes] = ()
-    revision: int = REVISION
     samples_video: bool = False
 
     def as_a_sample(self) -> "OpenedData":
@@ -73,8 +73,14 @@ class OpenedData:
         data = [dataset.fingerprint for dataset in self.datasets]
         return {"data": data, "frost": fingerprint(overlays) if overlays else None}
 
+    def resize_for(self, checkpoint: Checkpoint) -> Resize | None:
+        """Returns how photos will be resized. Corrupted files have been cropped already."""
+        if self.datasets[0].corruption is not None:
+            return None
+        return resize_for(self.settings.preprocess or "checkpoint", checkpoint.resize)
+
     def segments_for(self, checkpoint: Checkpoint) -> list[Segment]:
-        return self.segments(checkpoint.config.image_size, checkpoint.resize, checkpoint.preprocess)
+        return self.segments(checkpoint.config.image_size, checkpoint.resize, "checkpoint")
 
     def segments(
         self, size: int, checkpoint_resize: Resize, by_default: Preprocess = "paper"
@@ -94,15 +100,48 @@ class OpenedData:
                 seed=settings.seed,
                 frost=self.frost,
                 bit_depth=settings.bit_depth,
-                small_resize=small_resize_for(preprocess, checkpoint_resize, self.revision),
+                small_resize=small_resize_for(preprocess, checkpoint_resize),
             )
-            shuffle = settings.shuffle and (dataset.moment is None or self.samples_video)
-            order = stream_order(
-                dataset.size, shuffle=shuffle, seed=settings.seed, limit=settings.limit
-            )
-            order = order if dataset.moment is None else np.sort(order)
-            segments.append(Segment(dataset, pipeline, order))
+            segments.append(Segment(dataset, pipeline, self._order_of(dataset)))
         return segments
+
+    def _order_of(self, dataset: Dataset) -> np.ndarray:
+        settings = self.settings
+        if settings.natural_order:
+            return _natural_order(dataset)[: settings.limit]
+        shuffle = settings.shuffle and (dataset.moment is None or self.samples_video)
+        order = stream_order(
+            dataset.size, shuffle=shuffle, seed=settings.seed, limit=settings.limit
+        )
+        return order if dataset.moment is None else np.sort(order)
+
+    def in_time_order(self) -> "OpenedData":
+        """Leaves images that may be frames in their order. Labelled sets are still shuffled."""
+        first = self.datasets[0]
+        are_files = isinstance(first.record(0).image, PurePath)
+        is_flat = are_files and not any("/" in first.record(n).name for n in range(first.size))
+        if first.moment is not None or (first.labelled and not is_flat):
+            return self
+        is_unsorted = are_files and bool(np.any(np.diff(_natural_order(first)) < 0))
+        return replace(
+            self, settings=replace(self.settings, shuffle=False, natural_order=is_unsorted)
+        )
+
+
+def _natural_order(dataset: Dataset) -> np.ndarray:
+    """Sorts the names as a person would, with each run of digits as one number."""
+
+    def key(index: int) -> list[int | str]:
+        parts = re.split(r"(\d+)", dataset.record(index).name)
+        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+    return np.array(sorted(range(dataset.size), key=key), np.int32)
+
+
+def as_begun(settings: DataSettings, stored: Mapping[str, Any]) -> DataSettings:
+    """Spells out the resizing. Unless it is given, stored work keeps the one that it began with."""
+    preprocess = settings.preprocess or stored.get("preprocess") or "checkpoint"
+    return replace(settings, preprocess=preprocess)
 
 
 def labelling_of(settings: DataSettings) -> Labelling:
@@ -116,7 +155,6 @@ def open_images(
     frost: str | None = None,
     *,
     training: bool = False,
-    revision: int = REVISION,
 ) -> OpenedData:
     overlays = read_frost(frost)
     datasets = open_data(
@@ -124,15 +162,16 @@ def open_images(
         labelling_of(settings),
         corruptions,
         training=training,
-        revision=revision,
         fps=settings.fps,
     )
-    return OpenedData(datasets, settings, corruptions, overlays, revision)
+    return OpenedData(datasets, settings, corruptions, overlays)
 
 
 def _of_sample(segment: Segment, read: Callable[[Any], Item]) -> Iterator[Item]:
-    """Yields what `read` makes of the first few images, of those that can be read."""
-    for record in segment.dataset.records(segment.order[:_SAMPLE].tolist()):
+    """Yields what `read` makes of a few images, of those that can be read."""
+    # They come from all along the stream, unless only its start is quick to reach.
+    step = 1 if segment.dataset.read_together else -(-len(segment.order) // _SAMPLE)
+    for record in segment.dataset.records(segment.order[::step][:_SAMPLE].tolist()):
         with suppress(UnreadableImageError):
             yield read(record.image)
 
@@ -143,10 +182,11 @@ def sample_sizes(segment: Segment) -> list[tuple[int, int]]:
     return [image.size for image in _of_sample(segment, read)]
 
 
-def warn_of_few_bits(bits: int | None, flag: str = "--bit-depth ") -> None:
+def check_bits(bits: int | None, flag: str = "--bit-depth ") -> None:
+    """Refuses 16-bit images whose white could be at either of two depths."""
     if bits is not None and bits < 16:
-        log.warning(
-            f"the first 16-bit images use only {bits} bits, and so read as dark or black: give "
+        raise InputError(
+            f"the 16-bit images use only {bits} bits, and would read as dark or black: give "
             f"{flag}{bits} or the camera's own depth, or {flag}16 if they are that dark"
         )
 
@@ -159,12 +199,17 @@ def warn_of_cifar_severities(sizes: Iterable[tuple[int, int]]) -> None:
         )
 
 
+def describe_preprocessing(segment: Segment) -> str:
+    size = segment.pipeline.size
+    return segment.pipeline.describe(max(sample_sizes(segment), key=max, default=(size, size)))
+
+
 def check_preprocessing(segment: Segment) -> str:
-    """Says what will be done to the images, and warns of what looks like a misreading."""
+    """Says what will be done to the images, and refuses what looks like a misreading."""
     pipeline, sizes = segment.pipeline, sample_sizes(segment)
     size = pipeline.size
     if pipeline.bit_depth is None:
-        warn_of_few_bits(max(filter(None, _of_sample(segment, bits_in_use)), default=None))
+        check_bits(max(filter(None, _of_sample(segment, bits_in_use)), default=None))
     if pipeline.corruption is not None:
         warn_of_cifar_severities(sizes)
     crops = pipeline.resize is not None and pipeline.resize.resized_side(size) > size
@@ -175,4 +220,4 @@ def check_preprocessing(segment: Segment) -> str:
             size,
             size,
         )
-    return pipeline.describe(max(sizes, key=max, default=(size, size)))
+    return describe_preprocessing(segment)

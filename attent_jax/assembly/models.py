@@ -1,13 +1,13 @@
 """From `--model` and its flags to a checkpoint, and what stored work knows it by."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from attent_jax.assembly.earlier_work import configurations_with_any_resize
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import RESIZE_FIELDS, identity
 from attent_jax.core.paths import as_path
-from attent_jax.core.revisions import FIRST_REVISION, REVISION
 from attent_jax.core.settings import ModelSettings
 from attent_jax.core.storage import digest
 from attent_jax.data import imagenet
@@ -15,20 +15,26 @@ from attent_jax.data.dataset import Dataset
 from attent_jax.data.labels.class_files import read_class_names
 from attent_jax.data.labels.names import check_renaming, spoken
 from attent_jax.data.labels.numbering import own_classes
+from attent_jax.engine.jobs import Job
 from attent_jax.methods.catalogue import Subject, is_narrow
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads import with_head_understood
-from attent_jax.models.load import load_checkpoint
+from attent_jax.models.load import load_checkpoint, looks_like_model
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.zero_shot import with_zero_shot_head
 
+CONFIGURATION = "model_configuration"
 
-def open_weights(settings: ModelSettings, revision: int = REVISION) -> Checkpoint:
+
+def open_weights(settings: ModelSettings) -> Checkpoint:
     """Opens the checkpoint with its head and its class names as they are stored."""
-    checkpoint = load_checkpoint(settings.model, settings.image_size)
-    if revision > FIRST_REVISION:
-        return checkpoint
-    return replace(checkpoint, resize=checkpoint.resize.in_first_revision())
+    return load_checkpoint(settings.model, settings.image_size)
+
+
+def public_name(model: str) -> str:
+    """Names a model in a file that people pass on: by its name on the Hub, never by a path."""
+    is_on_the_hub = "://" not in model and not as_path(model).exists() and looks_like_model(model)
+    return model if is_on_the_hub else "a local checkpoint"
 
 
 def given_classes(settings: ModelSettings) -> tuple[str, ...] | None:
@@ -37,10 +43,10 @@ def given_classes(settings: ModelSettings) -> tuple[str, ...] | None:
     return read_class_names(as_path(settings.classes), settings.index_column)
 
 
-def open_model(settings: ModelSettings, revision: int = REVISION) -> Checkpoint:
+def open_model(settings: ModelSettings) -> Checkpoint:
     """Opens a classifier. CLIP and SigLIP are none until their classes are named."""
     names = given_classes(settings)
-    checkpoint = with_head_understood(open_weights(settings, revision), settings.model, revision)
+    checkpoint = with_head_understood(open_weights(settings), settings.model)
     if checkpoint.text_tower is not None:
         return checkpoint if names is None else zero_shot(checkpoint, names, settings)
     if settings.prompt is not None:
@@ -79,22 +85,24 @@ def with_classes_of(
     return zero_shot(checkpoint, names, settings)
 
 
-def with_preprocess(settings: dict[str, Any], checkpoint: Checkpoint) -> dict[str, Any]:
-    """Spells out the model's default in a job's settings, so that it equals the flag given."""
-    return settings | {"preprocess": settings["preprocess"] or checkpoint.preprocess}
+def job_for(checkpoint: Checkpoint, settings: dict[str, Any], others: Mapping[str, Any]) -> Job:
+    """Returns the job of this model. `others` are the fingerprints of its other inputs."""
+    reads_own_resize = settings["preprocess"] == "checkpoint"
+    aliases = () if reads_own_resize else configurations_with_any_resize(checkpoint)
+    return Job(settings, {**model_fingerprints(checkpoint), **others}, {CONFIGURATION: aliases})
 
 
 def model_fingerprints(checkpoint: Checkpoint) -> dict[str, Any]:
     config, resize = checkpoint.config, identity(RESIZE_FIELDS, checkpoint.resize)
     described = [identity(config.STORED, config), checkpoint.class_names, resize]
     texts = {"texts": checkpoint.head_fingerprint} if checkpoint.head_fingerprint else {}
-    return {"weights": checkpoint.fingerprint, **texts, "model_configuration": digest(described)}
+    return {"weights": checkpoint.fingerprint, **texts, CONFIGURATION: digest(described)}
 
 
 def subject_of(checkpoint: Checkpoint, dataset: Dataset | None = None) -> Subject:
     subset, config = dataset and dataset.class_subset, checkpoint.config
     is_imagenet_r = subset == imagenet.class_subsets()["imagenet_r"]
     is_resnet = isinstance(config, ResNetConfig)
-    return Subject(
-        config.classes, is_resnet, is_imagenet_r, checkpoint.preprocess, is_narrow(config)
-    )
+    is_corrupted = bool(dataset and dataset.corruption)
+    kinds = (is_narrow(config), checkpoint.is_of_the_papers_kinds, is_corrupted)
+    return Subject(config.classes, is_resnet, is_imagenet_r, *kinds)

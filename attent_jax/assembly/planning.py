@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
+from attent_jax.core.errors import InputError
 from attent_jax.core.settings import ComputeSettings, Memory, MethodSettings, Precision
 from attent_jax.core.version import __version__
 from attent_jax.data.batches import Segment
@@ -23,6 +24,17 @@ class Plan(NamedTuple):
     batch_size: int
     slicing: Slicing
     model: Any  # a `Model`, with whatever else its `offers` promise
+
+
+def check_batch_size(given: MethodSettings, filled: MethodSettings, batch_size: int) -> None:
+    """Refuses Attent on batches too small to have its moments, unless the user has chosen that."""
+    images = images_a_step(filled, batch_size)
+    if filled.moments and given.moment_window is None and images <= filled.moments:
+        raise InputError(
+            f"Attent matches {filled.moments} moments of a batch, which mean nothing at a batch "
+            f"size of {images}: give --moment-window 64 to match those of recent batches, or "
+            "--moment-window 0 for the paper's loss"
+        )
 
 
 def hardware_of(group: DeviceGroup, batch_size: int) -> Hardware:

@@ -11,7 +11,9 @@ import numpy as np
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
 from attent_jax.core.recipes import RECIPES
-from attent_jax.core.settings import DEFAULT_MODEL
+from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
+from attent_jax.core.settings import DEFAULT_MODEL, MAX_IMAGE_SIZE
+from attent_jax.data.pipeline import Pipeline
 from attent_jax.methods.choice import MethodChoice
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.early import SIGNATURE
@@ -21,6 +23,7 @@ from attent_jax.stats.statistics import (
     MANIFEST,
     SHIPPED,
     SHIPPED_SAMPLE,
+    SHIPPED_SQUASHED,
     Identity,
     Statistics,
     load_statistics,
@@ -29,7 +32,6 @@ from attent_jax.stats.statistics import (
 log = logging.getLogger(__name__)
 
 _IMAGES_A_FEATURE = 10  # with fewer, a covariance is mostly sampling noise
-_IMAGES_IF_CALIBRATED = 4  # thresholds that come from the sample allow for that noise
 
 
 def identity_of(checkpoint: Checkpoint) -> Identity:
@@ -43,7 +45,9 @@ def read_statistics(path: str | None) -> Statistics | None:
 
 
 @cache
-def _load_shipped() -> Statistics:
+def _load_shipped(are_squashed: bool = False) -> Statistics:
+    if are_squashed:
+        return load_statistics(SHIPPED_SQUASHED)
     statistics = load_statistics(SHIPPED)
     sample = load_statistics(SHIPPED_SAMPLE).entries[SAMPLE]
     return replace(statistics, entries=statistics.entries | {SAMPLE: sample})
@@ -53,16 +57,24 @@ def shipped_statistics_fit(checkpoint: Checkpoint) -> bool:
     return not _load_shipped().identity.mismatch(identity_of(checkpoint))
 
 
-def _own_statistics(checkpoint: Checkpoint) -> Statistics:
+def _own_statistics(checkpoint: Checkpoint, resize: Resize | None) -> Statistics:
     folder = checkpoint.statistics_folder
-    return load_statistics(folder) if folder and (folder / MANIFEST).exists() else _load_shipped()
+    if folder and (folder / MANIFEST).exists():
+        return load_statistics(folder)
+    return _load_shipped(resize == STRAIGHT_RESIZE and shipped_statistics_fit(checkpoint))
 
 
 def fitting_statistics(
-    checkpoint: Checkpoint, given: Statistics | None = None, path: str | None = None
+    checkpoint: Checkpoint,
+    given: Statistics | None = None,
+    path: str | None = None,
+    resize: Resize | None = None,
 ) -> Statistics | None:
-    """Returns those `given`, which must fit, or else any that are stored with the model or ship."""
-    statistics, identity = given or _own_statistics(checkpoint), identity_of(checkpoint)
+    """Returns those `given`, which must fit, or else any that are stored with the model or ship.
+
+    `resize` is what the images will go through, and chooses among the shipped ones.
+    """
+    statistics, identity = given or _own_statistics(checkpoint, resize), identity_of(checkpoint)
     if mismatch := statistics.identity.mismatch(identity):
         if given is None:
             return None
@@ -80,12 +92,16 @@ def fitting_statistics(
 
 
 def choose_statistics(
-    given: Statistics | None, path: str | None, checkpoint: Checkpoint, choice: MethodChoice
+    given: Statistics | None,
+    path: str | None,
+    checkpoint: Checkpoint,
+    choice: MethodChoice,
+    resize: Resize | None = None,
 ) -> Statistics | None:
     """Returns statistics that fit the model and have all that the method reads."""
     if given is None and not choice.statistics:
         return None
-    if (statistics := fitting_statistics(checkpoint, given, path)) is None:
+    if (statistics := fitting_statistics(checkpoint, given, path, resize)) is None:
         raise InputError(
             f"source statistics are needed, and the shipped ones fit only {DEFAULT_MODEL} "
             "as published: run `attent collect` with this model and give --stats"
@@ -95,9 +111,14 @@ def choose_statistics(
         which = own if given is None else f"--stats {path}"
         texts = " for these classes and prompts" * bool(checkpoint.head_fingerprint)
         labelled = " on labelled images, or leave cfa out of --method" * ("class_means" in missing)
+        is_auto = choice.settings.recipe == "auto"
+        name = "the auto recipe" if is_auto else choice.settings.method
+        paper = ", or give --method attent+tent" * (
+            is_auto and "attention_entropy" in statistics.entries
+        )
         raise InputError(
-            f"{which} have no {' or '.join(missing)}{texts}, which {choice.settings.method} "
-            f"needs: run `attent collect --for {choice.collect_for}`{labelled}"
+            f"{which} have no {' or '.join(missing)}{texts}, which {name} needs: run `attent "
+            f"collect --for {choice.collect_for}`{labelled}{paper}"
         )
     if SAMPLE in choice.statistics:
         check_size(statistics.arrays())
@@ -119,22 +140,48 @@ def needed_arrays(
     return arrays
 
 
-def warn_of_weak_statistics(
-    statistics: Statistics, choice: MethodChoice, preprocessing: str
-) -> None:
-    needs, measured = choice.statistics, statistics.preprocessing
-    # Images that need no preprocessing were prepared elsewhere, and how is not known.
-    if preprocessing != measured and "none" not in (preprocessing, measured):
-        log.warning("the statistics were measured after %s, and not %s", measured, preprocessing)
-    more = "which is too few; run `attent collect` on more"
+def resizing_conflict(
+    statistics: Statistics, preprocess: str | None, pipeline: Pipeline, preprocessing: str
+) -> InputError | None:
+    """Returns the refusal of statistics whose images were resized in another way.
+
+    Another crop looks like a shift, so a method would adapt to it on clean images.
+    """
+    measured = statistics.preprocessing
+    # Images that need no resizing were prepared elsewhere, and how is not known.
+    if preprocessing == measured or "none" in (preprocessing, measured, preprocess):
+        return None
+    # One --preprocess treats small images and photos differently.
+    of_any_size = {pipeline.describe((side, side)) for side in (1, MAX_IMAGE_SIZE)}
+    if statistics.preprocess == "none" or (
+        statistics.preprocess == preprocess and of_any_size & {measured, "none"}
+    ):
+        return None
+    other = f", or give --preprocess {statistics.preprocess}" * (
+        statistics.preprocess != preprocess
+    )
+    return InputError(
+        f"the statistics were measured after {measured}, and these images get {preprocessing}: "
+        f"run `attent collect` anew{other}"
+    )
+
+
+def warn_of_weak_statistics(statistics: Statistics, choice: MethodChoice) -> None:
+    """These limit what a method can gain, and make nothing that it reports untrue."""
+    needs, fix = choice.statistics, "run `attent collect` on more"
     if "class_means" in needs:
         typical = np.median(statistics.entries["class_means"].values[:, 0])
-        if typical < RECIPES[choice.settings.recipe].images_a_class:
-            log.warning("the class means come from about %g image(s) a class, %s", typical, more)
-    for name in sorted(needs & {"feature_covariance", SIGNATURE}):
+        if typical < (wanted := RECIPES[choice.settings.recipe].images_a_class):
+            log.warning(
+                f"the class means are noisy with fewer than {wanted} images a class, and these "
+                f"have about {typical:g}: {fix}"
+            )
+    # The limits that come from a sample allow for its noise, and `check_size` has their floor.
+    for name in sorted(needs & {"feature_covariance", *[SIGNATURE] * (SAMPLE not in needs)}):
         images, values = statistics.entries[name]
-        each = _IMAGES_IF_CALIBRATED if SAMPLE in needs else _IMAGES_A_FEATURE
-        if images < each * values.shape[1]:
-            what = "numbers for the drift score" if name == SIGNATURE else "features"
-            size = values.shape[1]
-            log.warning(f"the covariance of {size} {what} comes from {images} images, {more}")
+        if images < (wanted := _IMAGES_A_FEATURE * values.shape[1]):
+            what = "attention signatures" if name == SIGNATURE else "features"
+            log.warning(
+                f"the covariance of the {what} comes from {images} images, and is noisy with fewer "
+                f"than {wanted}: {fix}"
+            )

@@ -45,19 +45,18 @@ def add_flags(parser: Any, settings: Any) -> None:
 
 
 def _options(field: Field) -> dict[str, Any]:
-    options = {"help": field.metadata["help"]}
-    if field.default is not MISSING:
-        options["default"] = field.default
+    # A flag that is not given stays absent, so that a recipe can give it another default.
+    options = {"help": field.metadata["help"], "default": argparse.SUPPRESS}
     kind = value_type(field)
     if kind is bool:
         only_on = field.default is False
         return options | {"action": "store_true" if only_on else argparse.BooleanOptionalAction}
     if get_origin(kind) is Sequence:
-        repeated = {"action": "extend", "nargs": "+", "default": []}
+        repeated = {"action": "extend", "nargs": "+"}
         return options | repeated | {"metavar": field.metadata["metavar"]}
     if field.metadata.get("repeats"):
         options["action"] = _AddLine
-    if field.default not in (MISSING, None, ""):
+    if field.default not in (MISSING, None, "") and "default" not in options["help"]:
         options["help"] += f" (default: {field.default})"
     if get_origin(kind) is Literal:
         return options | {"choices": get_args(kind)}

@@ -12,10 +12,9 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown
-from attent_jax.commands.options import COMMANDS
+from attent_jax.commands.options import COMMANDS, Adapt
 from attent_jax.core.errors import InputError, explain, printable
 from attent_jax.core.paths import remove_local_copies
-from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import HostSettings, group_at
 from attent_jax.core.version import __version__
 
@@ -63,8 +62,8 @@ def _run_command(name: str, settings: Any) -> None:
     command = getattr(importlib.import_module(f"attent_jax.commands.{name}"), name)
     hosts = getattr(settings, "hosts", HostSettings())
     is_work = hasattr(settings, "hosts") and name != "doctor"  # which reports these itself
-    if is_work and not hosts.are_given and (doubt := forgotten_flag()):
-        log.warning(doubt)
+    if is_work and hosts.are_unsaid and (doubt := forgotten_flag()):
+        raise InputError(doubt)
     with joined(hosts, name):
         keep_compilations(
             settings.out if is_work and not getattr(settings, "dry_run", False) else ""
@@ -92,12 +91,10 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, Any]:
         summary = settings.__doc__
         add_flags(subparsers.add_parser(name, help=summary, description=summary), settings)
     values, unknown = parser.parse_known_args(arguments)
-    if values.command == "adapt":
-        subparsers.choices["adapt"].set_defaults(**RECIPES[values.recipe].defaults)
-        values, unknown = parser.parse_known_args(arguments)
     settings = _COMMANDS[values.command]
     refuse_unknown(unknown, values.command, settings)
-    return values.command, group_at(vars(values), settings)
+    given = vars(values)
+    return values.command, Adapt.of(given) if settings is Adapt else group_at(given, settings)
 
 
 def _fail(message: str, status: int) -> int:

@@ -5,8 +5,9 @@ import shlex
 from dataclasses import replace
 from functools import cache
 
-from attent_jax.assembly.images import open_images
+from attent_jax.assembly.images import as_begun, open_images
 from attent_jax.assembly.models import open_model, subject_of, with_classes_of
+from attent_jax.assembly.planning import check_batch_size
 from attent_jax.assembly.statistics import choose_statistics, read_statistics
 from attent_jax.commands import runs
 from attent_jax.commands.options import Adapt
@@ -25,31 +26,33 @@ log = logging.getLogger(__name__)
 
 def adapt(settings: Adapt) -> None:
     workspace, corruptions = Workspace(as_path(settings.out), RUN), runs.corruptions_of(settings)
-    revision, frost = workspace.revision(), settings.corruption.frost
+    begun = workspace.settings()
+    if not begun:  # the folder is checked first, because listing the data can take long
+        workspace.check(Job({}))
+    reading, frost = as_begun(settings.reading, begun), settings.corruption.frost
     # Each is opened when it is first needed, so that a mistake is found as early as it can be.
-    images = cache(
-        lambda: open_images(settings.data, settings.reading, corruptions, frost, revision=revision)
-    )
+    images = cache(lambda: open_images(settings.data, reading, corruptions, frost))
     model = cache(
-        lambda: with_classes_of(
-            images().datasets[0], open_model(settings.model, revision), settings.model
-        )
+        lambda: with_classes_of(images().datasets[0], open_model(settings.model), settings.model)
     )
-    settings = replace(settings, revision=revision)
     choice = runs.method_of(
         settings, lambda: subject_of(dataset=images().datasets[0], checkpoint=model())
     )
-    settings = replace(settings, method=choice.settings)
-    workspace.check(Job(settings=runs.result_settings(settings), fingerprints={}))
-    opened = images()
+    if not begun:
+        check_batch_size(settings.method, choice.settings, settings.compute.batch_size)
+    opened = images().in_time_order() if settings.keeps_time_order else images()
+    settings = replace(settings, method=choice.settings, reading=opened.settings)
+    workspace.check(Job(runs.result_settings(settings)))
     clean = None if settings.scoring.clean is None else CleanFolder(settings.scoring.clean)
     given = read_statistics(settings.stats)
 
     checkpoint = model()
     runs.check_model(settings, choice, checkpoint)
-    statistics = choose_statistics(given, settings.stats, checkpoint, choice)
-    group = all_devices()
-    task = runs.as_task(settings, runs.Inputs(checkpoint, opened, statistics, clean), group)
+    resize = opened.resize_for(checkpoint)
+    statistics = choose_statistics(given, settings.stats, checkpoint, choice, resize)
+    inputs, group = runs.Inputs(checkpoint, opened, statistics, clean), all_devices()
+    runs.check_images(settings, inputs, is_begun=bool(begun))
+    task = runs.as_task(settings, inputs, group)
     task = task._replace(tensorboard=settings.tensorboard)
     worked = run_task(task, workspace, settings.execution.checkpoint_every)
     if not group.leads:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from attent_jax.assembly.images import OpenedData, check_preprocessing, open_images
+from attent_jax.assembly.images import OpenedData, as_begun, check_preprocessing, open_images
 from attent_jax.assembly.models import (
-    model_fingerprints,
+    job_for,
     open_model,
+    public_name,
     with_classes_of,
-    with_preprocess,
 )
 from attent_jax.assembly.planning import plan_run
 from attent_jax.assembly.statistics import identity_of
@@ -53,10 +53,11 @@ STATS = Layout(stored.MANIFEST, stored.FORMAT_VERSION, others=(stored.ARRAYS,))
 
 def collect(settings: Collect) -> None:
     workspace = Workspace(as_path(settings.out), STATS)
-    workspace.check(Job(settings=_job_settings(settings), fingerprints={}))
-    opened = open_images(settings.data, settings.reading, revision=workspace.revision())
+    settings = replace(settings, reading=as_begun(settings.reading, workspace.settings()))
+    workspace.check(Job(_job_settings(settings)))
+    opened = open_images(settings.data, settings.reading)
     group = all_devices()
-    checkpoint = open_model(settings.model, opened.revision)
+    checkpoint = open_model(settings.model)
     checkpoint = with_classes_of(opened.datasets[0], checkpoint, settings.model)
     task = collecting(settings, checkpoint, opened, group)
     worked = run_task(task, workspace, settings.execution.checkpoint_every)
@@ -96,9 +97,7 @@ def collecting(
         segments = [replace(part, order=part.order[:FISHER_IMAGES]) for part in segments]
     preprocessing = check_preprocessing(segments[0])
     plan = plan_run(checkpoint.config, segments, group, settings.compute, settings.execution.memory)
-    fingerprints = model_fingerprints(checkpoint) | opened.fingerprints
-    chosen = with_preprocess(_job_settings(settings), checkpoint)
-    job = Job(settings=chosen, fingerprints=fingerprints, revision=opened.revision)
+    job = job_for(checkpoint, _job_settings(settings), opened.fingerprints)
 
     def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
         indices = list(map(to_classes[step.batch.segment], step.labels)) if to_classes else []
@@ -106,9 +105,14 @@ def collecting(
         return with_step(totals, step, labels, settings.model.model), {}
 
     def write(folder: Path, outcome: Outcome) -> None:
-        how = (identity_of(checkpoint), settings.model.model, preprocessing, settings.note)
+        how = (
+            identity_of(checkpoint),
+            public_name(settings.model.model),
+            preprocessing,
+            settings.note,
+        )
         statistics = stored.Statistics(whole_entries_in(outcome.progress.totals), *how)
-        stored.save_statistics(statistics, folder, job)
+        stored.save_statistics(statistics, folder, job.as_json())
 
     step = measuring_step(plan.model, names, layer_norms)
     engine = engine_for((plan.model, frozenset(names)), step, group, plan.batch_size)

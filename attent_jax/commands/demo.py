@@ -16,7 +16,7 @@ from attent_jax.commands.score import score
 from attent_jax.core.errors import InputError
 from attent_jax.core.progress import say
 from attent_jax.core.resize import PAPER_RESIZE
-from attent_jax.core.settings import DataSettings, group_at, with_recipe
+from attent_jax.core.settings import DataSettings
 from attent_jax.data.batches import load_batches, report_unreadable
 from attent_jax.data.corruptions.catalogue import check_known, parse_corruption
 from attent_jax.data.corruptions.filters import Bytes
@@ -95,5 +95,5 @@ def _write_stream(photos: Sequence[Bytes], folder: Path) -> None:
 
 def _run(folder: Path, name: str, **flags: Any) -> Answers:
     paths = {"data": str(folder / "photos"), "out": str(folder / name)}
-    adapt(group_at(with_recipe(paths | flags | {"preprocess": "none", "batch_size": 16}), Adapt))
+    adapt(Adapt.of(paths | flags | {"preprocess": "none", "batch_size": 16, "shuffle": True}))
     return read_answers(folder / name, read_result(folder / name))

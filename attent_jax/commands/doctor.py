@@ -107,7 +107,7 @@ def _devices(group: DeviceGroup) -> str:
 
 
 def _launch(settings: Doctor, group: DeviceGroup) -> str:
-    if not settings.hosts.are_given and (fault := forgotten_flag()):
+    if settings.hosts.are_unsaid and (fault := forgotten_flag()):
         raise InputError(fault)
     return f"{group.host_count} host(s), of which this is host {id_of(jax.process_index())}"
 

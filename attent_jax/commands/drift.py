@@ -51,9 +51,15 @@ def drift(settings: Drift) -> None:
     def measure(method: MethodSettings, score: Any) -> tuple[list[list[float]], list[int]]:
         """Returns each segment's scores, one a batch, and its number of images."""
         choice = choose_method(method)
-        source = stored.choose_statistics(given, settings.stats, checkpoint, choice)
+        pipeline, preprocess = segments[0].pipeline, settings.reading.preprocess or "checkpoint"
+        source = stored.choose_statistics(
+            given, settings.stats, checkpoint, choice, pipeline.resize
+        )
         assert source is not None
-        stored.warn_of_weak_statistics(source, choice, check_preprocessing(segments[0]))
+        resizing = check_preprocessing(segments[0])
+        if refusal := stored.resizing_conflict(source, preprocess, pipeline, resizing):
+            raise refusal
+        stored.warn_of_weak_statistics(source, choice)
 
         def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
             no_answers = jnp.zeros((len(batch.images), 1))

@@ -33,7 +33,7 @@ from attent_jax.reports.grid_file import (
     CELLS,
     Grid,
     check_evaluation_folder,
-    revision_in,
+    stored_points,
     write_grid,
 )
 
@@ -41,7 +41,7 @@ from attent_jax.reports.grid_file import (
 def evaluate(settings: Evaluate) -> None:
     config, out = read_config(settings.config), as_path(settings.out)
     check_evaluation_folder(out)
-    library = Library(revision_in(out))
+    library = Library()
     with remembered():
         places, cells = _plan(settings, config, out, library)
     group, groups = all_devices(), local_groups(settings.group_size)
@@ -49,7 +49,7 @@ def evaluate(settings: Evaluate) -> None:
         "cells": digest([cell.folder for cell in cells]),
         "source_data": digest([cell.collects for cell in cells]),
     }
-    check_agreement(group, Job(settings={"dry_run": settings.dry_run}, fingerprints=outline))
+    check_agreement(group, Job({"dry_run": settings.dry_run}, outline))
     check_shared(out, group)
     with remembered():
         for folder in (out, out / CELLS):  # what these lack needs no further request
@@ -58,7 +58,7 @@ def evaluate(settings: Evaluate) -> None:
         # The settings alone are checked first, because that needs no model.
         _check_folders(
             cells,
-            [Job(settings=result_settings(x.settings), fingerprints={}) for x in cells],
+            [Job(result_settings(x.settings)) for x in cells],
             group,
         )
         check_cells(cells, library)
@@ -119,17 +119,15 @@ def _plan(
         stats=settings.stats,
         source_data=settings.source_data,
     )
-    points = points_of(blocks, partial(library.subject, places), library.revision)
+    begun = stored_points(out, as_file_name(config.name))
+    points = points_of(blocks, partial(library.subject, places), begun)
     points = [p for p in points if p["model"] in places.models and p["data"] in places.data]
     if not points:
         raise InputError("the config runs none of those models on that data: give others")
     require_fine_tuned(list(dict.fromkeys(point["model"] for point in points)), places)
     if absent := [name for name in data_names if name not in places.data]:
         say(f"Leaving out {' and '.join(absent)}, for which there is no --data.")
-    return places, [
-        cell_at(p, places, out, settings.clean, settings.execution, library.revision)
-        for p in points
-    ]
+    return places, [cell_at(p, places, out, settings.clean, settings.execution) for p in points]
 
 
 def _check_folders(cells: Sequence[Cell], jobs: Sequence[Job], group: DeviceGroup) -> list[bool]:
@@ -150,8 +148,8 @@ def _list_cells(cells: Sequence[Cell], finished: Sequence[bool], counts: Sequenc
 
 
 def _whole_job(jobs: Sequence[Job]) -> Job:
-    each = [job["fingerprints"] for job in jobs]
-    return Job(settings={}, fingerprints={key: digest([x[key] for x in each]) for key in each[0]})
+    each = [job.fingerprints for job in jobs]
+    return Job({}, {key: digest([x[key] for x in each]) for key in each[0]})
 
 
 def _describe(config: Config, cells: Sequence[Cell], library: Library) -> Grid:
@@ -163,4 +161,4 @@ def _describe(config: Config, cells: Sequence[Cell], library: Library) -> Grid:
     }
     points = {cell.folder: cell.point for cell in cells}
     layout = (config.title, config.columns, config.each_corruption)
-    return Grid(as_file_name(config.name), *layout, paper_weights, points, library.revision)
+    return Grid(as_file_name(config.name), *layout, paper_weights, points)

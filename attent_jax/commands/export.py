@@ -59,7 +59,7 @@ def _images_to_check(data: str, run: FinishedRun, out: Path) -> Segment:
     reading = DataSettings(
         preprocess=own.preprocess, exif=own.exif, bit_depth=own.bit_depth, limit=_CHECKED_IMAGES
     )
-    opened = open_images(data, reading, revision=run.settings.revision).as_a_sample()
+    opened = open_images(data, reading).as_a_sample()
     check_preprocessing(images := opened.segments_for(run.checkpoint)[0])
     return images
 

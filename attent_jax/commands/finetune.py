@@ -3,13 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from attent_jax.assembly.images import OpenedData, check_preprocessing, open_images
+from attent_jax.assembly.images import OpenedData, as_begun, check_preprocessing, open_images
 from attent_jax.assembly.models import (
     given_classes,
-    model_fingerprints,
+    job_for,
     open_model,
     open_weights,
-    with_preprocess,
 )
 from attent_jax.commands.collect import STATS, collecting
 from attent_jax.commands.options import Collect, Finetune
@@ -35,27 +34,22 @@ _FEWEST_MEASURED, _MOST_MEASURED = 1000, 50_000  # images for the statistics, if
 
 def finetune(settings: Finetune) -> None:
     workspace = Workspace(as_path(settings.out), MODEL)
-    opened = open_images(
-        settings.data, settings.reading, training=True, revision=workspace.revision()
-    )
+    settings = replace(settings, reading=as_begun(settings.reading, workspace.settings()))
+    opened = open_images(settings.data, settings.reading, training=True)
     if len(opened.datasets) > 1 or not opened.datasets[0].labelled:
         raise InputError(f"{settings.data} is not one labelled set: give class folders or --labels")
     names, classes = _new_classes(opened.datasets[0], given_classes(settings.model))
     to_class = match_labels(opened.datasets[0], names, classes)
     settings = replace(settings, training=settings.training.for_classes(classes))
     groups = (settings.model, settings.training, settings.reading)
-    chosen = {"data": settings.data} | identity(FINETUNING_FIELDS, *groups)
-    workspace.check(Job(settings=chosen, fingerprints={}))
+    chosen = identity(FINETUNING_FIELDS, *groups)
+    workspace.check(Job(chosen))
     if settings.training.head_only:
         head_only.check_images(opened, to_class, names, classes)
 
-    pretrained = open_weights(settings.model, opened.revision)
+    pretrained = open_weights(settings.model)
     checkpoint = with_new_head(pretrained, settings.model.model, names, classes)
-    job = Job(
-        settings=with_preprocess(chosen, checkpoint),
-        fingerprints=model_fingerprints(checkpoint) | opened.fingerprints,
-        revision=opened.revision,
-    )
+    job = job_for(checkpoint, chosen, opened.fingerprints).without_paths()
     [segment], group = opened.segments_for(checkpoint), all_devices()
     start = Start(settings, job, checkpoint, segment, check_preprocessing(segment), to_class, group)
     task = (head_only if settings.training.head_only else all_weights).as_task(start)
@@ -89,12 +83,12 @@ def _collect(start: Start, opened: OpenedData, out: Path) -> bool:
     """Stores the trained model's statistics with it, from no more images than training took."""
     settings, plan = start.settings, start.settings.training
     most = min(max((plan.steps or 0) * plan.batch_size, _FEWEST_MEASURED), _MOST_MEASURED)
-    reading = replace(settings.reading, preprocess=start.job["settings"]["preprocess"])
+    reading = settings.reading
     if len(start.segment.order) > most:
         reading = replace(reading, limit=most, shuffle=True)
     model, folder = ModelSettings(str(out), settings.model.image_size), out / STATISTICS_FOLDER
     compute = ComputeSettings(start.images_a_forward_pass, plan.precision)
     asked = Collect(settings.data, str(folder), model=model, reading=reading, compute=compute)
     opened = replace(opened, settings=reading)
-    task = collecting(asked, open_model(model, opened.revision), opened, start.group)
+    task = collecting(asked, open_model(model), opened, start.group)
     return run_task(task, Workspace(folder, STATS), settings.execution.checkpoint_every)

@@ -63,7 +63,7 @@ def _of_data(settings: Inspect) -> Lines:
         if names := given_classes(settings.model):
             count = len(names)
         size = settings.model.image_size or ViTConfig.image_size
-        segments = opened.segments(size, STRAIGHT_RESIZE)
+        segments = opened.segments(size, STRAIGHT_RESIZE, "checkpoint")
     first = opened.datasets[0]
     yield "data", first.layout
     yield "images", sum(dataset.size for dataset in opened.datasets)
@@ -123,9 +123,11 @@ def _of_model(settings: ModelSettings) -> Lines:
         yield "not used", _few(list(checkpoint.unused))
     yield from _of_head(checkpoint)
     yield "normalisation", f"mean {config.pixel_mean}, deviation {config.pixel_std}"
+    yield (
+        "preprocessing",
+        f"checkpoint, the default: {checkpoint.resize.describe(config.image_size)}",
+    )
     yield "preprocessing", f"paper: {PAPER_RESIZE.describe(config.image_size)}"
-    yield "preprocessing", f"checkpoint: {checkpoint.resize.describe(config.image_size)}"
-    yield "preprocessing", f"by default: {checkpoint.preprocess}"
     if checkpoint.statistics_folder:
         yield "statistics", checkpoint.statistics_folder
     yield "fingerprint", checkpoint.fingerprint

@@ -1,12 +1,12 @@
 """Each command's flags. They stand apart from its work, so that `--help` imports no JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from attent_jax.commands.grids.keys import Overrides
 from attent_jax.core import settings as shared
 from attent_jax.core.errors import InputError
-from attent_jax.core.revisions import REVISION
 from attent_jax.core.settings import (
     Checked,
     DataSettings,
@@ -54,7 +54,15 @@ class Adapt(Checked):
     compute: shared.ComputeSettings = shared.ComputeSettings()
     execution: shared.ExecutionSettings = shared.ExecutionSettings()
     hosts: shared.HostSettings = shared.HostSettings()
-    revision: int = REVISION
+    keeps_time_order: bool = False  # whether images that may be frames are left unshuffled
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Adapt":
+        """Returns the settings of a command that has only these flags."""
+        values = shared.with_recipe(shared.with_auto_by_default(given))
+        # Shuffled, the frames of day and night would share each batch, and so each decision.
+        keeps_time_order = values.get("drift") == "auto" and not given.get("shuffle")
+        return shared.group_at(values, cls, keeps_time_order=keeps_time_order)
 
     def __post_init__(self) -> None:
         super().__post_init__()

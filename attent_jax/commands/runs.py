@@ -5,10 +5,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attent_jax.assembly.images import OpenedData, check_preprocessing
-from attent_jax.assembly.models import model_fingerprints, with_preprocess
+from attent_jax.assembly.earlier_work import correction_since_first_release
+from attent_jax.assembly.images import (
+    OpenedData,
+    check_preprocessing,
+    describe_preprocessing,
+    sample_sizes,
+)
+from attent_jax.assembly.models import job_for
 from attent_jax.assembly.planning import describe_execution, plan_run
-from attent_jax.assembly.statistics import needed_arrays, warn_of_weak_statistics
+from attent_jax.assembly.statistics import needed_arrays, resizing_conflict, warn_of_weak_statistics
 from attent_jax.commands.options import Adapt
 from attent_jax.commands.scoring import Scorer, entropy_shifts, is_sure_by_chance, scores
 from attent_jax.core.choices import count_choices
@@ -17,7 +23,6 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.identity import RUN_FIELDS, identity
 from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer, check_needs
-from attent_jax.core.settings import MethodSettings
 from attent_jax.core.storage import write_json
 from attent_jax.data.batches import Segment
 from attent_jax.data.corruptions.catalogue import Corruption, parse_corrupt_flag
@@ -28,7 +33,7 @@ from attent_jax.engine.jobs import Job
 from attent_jax.engine.loop import engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.catalogue import Conditions, Subject
-from attent_jax.methods.choice import MethodChoice, choose_method, images_a_step
+from attent_jax.methods.choice import MethodChoice, choose_method
 from attent_jax.methods.wrappers.baseline import with_baseline, with_probabilities
 from attent_jax.methods.wrappers.reconstruction import with_reconstruction
 from attent_jax.models.checkpoint import Checkpoint
@@ -53,7 +58,7 @@ def conditions(batch_size: int, seed: int, stream: str, **others: Any) -> Condit
 def method_of(settings: Adapt, subject: Callable[[], Subject] = Subject) -> MethodChoice:
     """Returns the method. Once its settings are those of a choice, they need no `subject`."""
     given = (settings.compute.batch_size, settings.reading.seed, settings.stream.stream)
-    run = conditions(*given, subject=subject, revision=settings.revision)
+    run = conditions(*given, subject=subject)
     return choose_method(settings.method, run)
 
 
@@ -82,11 +87,24 @@ def job_of(settings: Adapt, inputs: Inputs) -> Job:
         "method_code": choice.outside_code or None,
         "clean_photos": inputs.clean and inputs.clean.photos.fingerprint,
     }
-    return Job(
-        settings=with_preprocess(result_settings(settings), inputs.checkpoint),
-        fingerprints=model_fingerprints(inputs.checkpoint) | inputs.opened.fingerprints | others,
-        revision=settings.revision,
-    )
+
+    def correction() -> str | None:
+        first = opened.segments_for(checkpoint)[0]
+        method = choice.settings.method
+        return correction_since_first_release(method, first, sample_sizes(first), checkpoint)
+
+    checkpoint, opened = inputs.checkpoint, inputs.opened
+    job = job_for(checkpoint, result_settings(settings), opened.fingerprints | others)
+    return job._replace(correction=correction)
+
+
+def check_images(settings: Adapt, inputs: Inputs, is_begun: bool) -> None:
+    """Work that has begun keeps its statistics, whatever resizing they were measured after."""
+    first = inputs.opened.segments_for(inputs.checkpoint)[0]
+    resizing = (settings.reading.preprocess, first.pipeline, check_preprocessing(first))
+    statistics = inputs.statistics if method_of(settings).statistics and not is_begun else None
+    if statistics and (refusal := resizing_conflict(statistics, *resizing)):
+        raise refusal
 
 
 def check_model(settings: Adapt, choice: MethodChoice, checkpoint: Checkpoint) -> None:
@@ -112,24 +130,12 @@ def open_stream(settings: Adapt, inputs: Inputs) -> Stream:
         segments = [with_twins(segment, inputs.clean) for segment in segments]
     arranged = arrange(segments, settings.stream, settings.reading.seed)
     return Stream(
-        arranged, Scorer(arranged, checkpoint, settings.smooth), check_preprocessing(segments[0])
+        arranged, Scorer(arranged, checkpoint, settings.smooth), describe_preprocessing(segments[0])
     )
-
-
-def _explain_small_batches(method: MethodSettings, batch_size: int) -> None:
-    batch_size = images_a_step(method, batch_size)
-    if method.moments and not method.moment_window and batch_size <= method.moments:
-        log.warning(
-            "Attent matches %d moments of a batch, which mean nothing for %d image(s): give "
-            "--moment-window 64, to match those of recent batches",
-            method.moments,
-            batch_size,
-        )
 
 
 def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bool = True) -> Task:
     choice, statistics = method_of(settings), inputs.statistics
-    _explain_small_batches(choice.settings, settings.compute.batch_size)
     if not choice.gives_probabilities:
         log.warning(
             "ROID's prior correction shrinks the logits, so its confidences are near chance and "
@@ -139,7 +145,7 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
     subset = segments[0].dataset.class_subset
     arrays = needed_arrays(statistics, choice.statistics, subset)
     if statistics is not None and choice.statistics:
-        warn_of_weak_statistics(statistics, choice, preprocessing)
+        warn_of_weak_statistics(statistics, choice)
     checkpoint = with_classes(inputs.checkpoint, subset) if subset else inputs.checkpoint
 
     config, compute, memory = checkpoint.config, settings.compute, settings.execution.memory
@@ -190,7 +196,8 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
             **({"zero_shot_classes": names} if checkpoint.head_fingerprint else {}),
             "preprocessing": preprocessing,
             "statistics": statistics and {"images": statistics.images, "note": statistics.note},
-            **job,
+            **job.as_json(),
+            "working_folder": str(Path.cwd()),
             **describe_execution(group, compute.precision, outcome),
             "execution": {"memory": memory} | slicing,
         }

@@ -1,11 +1,9 @@
 """What models, losses, methods and the engine expect of each other."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
@@ -22,8 +20,6 @@ Images = Shaped[Array, "batch height width 3"]
 Logits = Float[Array, "batch classes"]
 Scalar = Float[Array, ""]
 
-_MOST_IF_NORMALISED = 10
-
 
 class Batch(NamedTuple):
     """A device's share of a batch. It has no labels, so no method can see them."""
@@ -38,22 +34,8 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, images: Images, axis_name: str | None = None) -> "Batch":
         """Returns a batch with no padding. `axis_name` is that of an enclosing `pmap`."""
-        _doubt_the_range(images)
         rows = Rows(jnp.ones(len(images), bool), axis_name)
         return cls(images, rows, rows.places())
-
-
-def _doubt_the_range(images: Images) -> None:
-    """Only warns, because a model of the user's own may take any range."""
-    if isinstance(images, jax.core.Tracer) or not jnp.issubdtype(images.dtype, jnp.floating):
-        return
-    brightest = images.max() if images.size else 0
-    if 0 < brightest <= 1 or (0 < brightest < _MOST_IF_NORMALISED and images.min() < 0):
-        warnings.warn(
-            "the images' range looks like 0 to 1, or normalised. A model from `load` takes 0 to "
-            "255 and normalises by itself, so it sees these as black",
-            stacklevel=3,
-        )
 
 
 class Outputs(NamedTuple):

@@ -17,14 +17,6 @@ class Resize:
     rounds_down: bool = False
     # The colour of timm's padding, for which the longer side is resized and not the shorter.
     border: tuple[int, ...] | None = None
-    # The crop fraction with which the first revision cropped, where that should have squashed.
-    first_read_as: float | None = None
-
-    def in_first_revision(self) -> "Resize":
-        if self.first_read_as is not None:
-            return Resize(self.first_read_as, False, self.interpolation)
-        fraction = min(self.crop_fraction, 1) if self.border else self.crop_fraction
-        return Resize(fraction, self.squash, self.interpolation)
 
     def resized_side(self, size: int) -> int:
         # The margin keeps 224 / (224 / 250) from falling just short of 250.

@@ -19,6 +19,7 @@ MAX_BATCH_SIZE = 65_536
 MAX_IMAGE_SIZE = 1024
 FROST_HELP = "photographs for the frost corruption; without them a texture is made"
 CLEAN_HELP = "the photos that ImageNet-C was made from, for --reconstruction"
+PATH_SETTINGS = ("data", "model", "stats", "classes", "labels", "label_names", "frost", "clean")
 CLIP_HELP = "the gradient's largest norm; 0 for no limit"
 _IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 _MOST_GATHERED = 1024  # they are part of the state, and so of every checkpoint
@@ -59,6 +60,17 @@ def value_type(setting: Field) -> Any:
 
 def flag_of(name: str) -> str:
     return "--" + name.rstrip("_").replace("_", "-")
+
+
+def as_flags(settings: Mapping[str, Any]) -> str:
+    """Spells settings as a user would type them."""
+
+    def typed(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return flag_of(name if value else f"no_{name}")
+        return f"{flag_of(name)} {value}"
+
+    return " ".join(typed(*each) for each in settings.items())
 
 
 def checked_value(setting: Field, value: Any, where: str) -> Any:
@@ -128,13 +140,15 @@ class DataSettings(Checked):
 
     labels: str | None = setting(None, "a CSV or JSON table of images and their classes", "FILE")
     preprocess: Preprocess | None = setting(
-        None, "resize and crop (default: paper for a plain ViT or a ResNet, otherwise checkpoint)"
+        None, "resize and crop as the checkpoint says, which is the default, or as the paper does"
     )
     exif: Literal["auto", "apply", "ignore"] = setting(
         "auto", "EXIF rotation; auto ignores it on published benchmarks and applies it elsewhere"
     )
     skip_unreadable: bool = setting(False, "skip and list image files that cannot be read")
-    shuffle: bool = setting(True, "shuffle the images; a video's frames keep their order")
+    shuffle: bool = setting(
+        True, "shuffle the images; video keeps its order, and so does a flat folder under auto"
+    )
     seed: int = setting(0, "fixes the shuffle and the corruption", "N", 0, 2**32 - 1)
     limit: int | None = setting(None, "take the first N after shuffling", "N", 1, 2**31 - 1)
     image_column: str | None = setting(None, "the images' column, in --labels or in shards", "NAME")
@@ -145,6 +159,7 @@ class DataSettings(Checked):
     first_label: int | None = setting(None, "whether numbered labels count from 0 or 1", "N", 0, 1)
     bit_depth: int | None = setting(None, "the bits in use in 16-bit images", "BITS", 8, 16)
     fps: float | None = setting(None, "a video's frames a second (default: all)", "N", 1e-6, 1e6)
+    natural_order: bool = False  # whether 9.png comes before 10.png; `adapt` sets it
 
 
 @dataclass(frozen=True)
@@ -187,7 +202,10 @@ class MethodSettings(Checked):
     """Method (what is not given takes the method's published value)"""
 
     method: str = setting(
-        "attent+tent", "one that `attent methods` lists, a sum, or package.module:name", "NAME"
+        "attent+tent",
+        "one that `attent methods` lists, a sum such as the paper's attent+tent, or "
+        "package.module:name; without it, `adapt` defaults to --recipe auto",
+        "NAME",
     )
     lr: float | None = setting(None, "learning rate", "RATE", 0)
     momentum: float | None = setting(None, "SGD's momentum, or Adam's beta 1", "M", 0, 1)
@@ -234,7 +252,7 @@ class MethodSettings(Checked):
     )
     recipe: Literal[*RECIPES] = setting(  # type: ignore[valid-type]
         "paper",
-        "other defaults: auto suits any ViT and feed; fast is for shuffled, corrupted photos",
+        "a set of defaults: auto suits any ViT and feed; fast is for shuffled, corrupted photos",
     )
 
     predictor_rate: float | None = setting(
@@ -256,6 +274,21 @@ class ComputeSettings(Checked):
 
     batch_size: int = setting(64, "images a step, over all devices", "N", 1, MAX_BATCH_SIZE)
     precision: Precision = setting("float32", "of the matrix products")
+
+
+def with_auto_by_default(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Names the auto recipe, unless these settings name a method or a recipe."""
+    named = {name: value for name, value in given.items() if value is not None}
+    if named.get("method") == "auto":
+        return {name: x for name, x in named.items() if name != "method"} | {"recipe": "auto"}
+    if "method" in named or "recipe" in named:
+        return named
+    if unread := next((x for x in ("moments", "attent_weight", "moment_window") if x in named), ""):
+        raise InputError(
+            f"{flag_of(unread)} is for Attent's loss, which the default recipe, auto, does not "
+            "use: give --method attent+tent"
+        )
+    return named | {"recipe": "auto"}
 
 
 def with_recipe(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -305,12 +338,18 @@ class HostSettings(Checked):
     coordinator: str | None = setting(None, "host 0's address, which it binds to", "HOST:PORT")
     num_processes: int | None = setting(None, "how many hosts there are", "N", 1, 2**16)
     process_id: int | None = setting(None, "this host's number, from 0", "I")
-    distributed: bool = setting(False, "let JAX detect a TPU pod or a Slurm job instead")
+    distributed: bool | None = setting(
+        None, "let JAX detect a TPU pod or a Slurm job instead; --no-distributed works alone in one"
+    )
     host_timeout: int = setting(120, "how long a host may be silent", "SECONDS", 5, 86_400)
 
     @property
     def are_given(self) -> bool:
         return self.distributed or self.coordinator is not None
+
+    @property
+    def are_unsaid(self) -> bool:
+        return self.distributed is None and self.coordinator is None
 
     def __post_init__(self) -> None:
         super().__post_init__()

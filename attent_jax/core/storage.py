@@ -93,10 +93,11 @@ def _upload(staging: Path, out: Path, last: str | None) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
     """Yields a file that takes the place of `path` once it is whole, and otherwise vanishes.
 
-    A symbolic link is written through, and an older file's permissions are kept.
+    A symbolic link is written through, and an older file's permissions are kept. A `private`
+    file is its owner's alone, unless the older one was shared with a group and not with everyone.
     """
     if is_remote(path):
         with path.open("wb") as file:  # an object appears whole or not at all
@@ -106,17 +107,26 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     temporary = path.with_name(f"{STAGING_PREFIX}{secrets.token_hex(4)}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with _on_disk(temporary, path) as file:
+        with _on_disk(temporary, _mode_of(path, private)) as file:
             yield file
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
+def _mode_of(older: Path, private: bool) -> int | None:
+    mode = stat.S_IMODE(older.stat().st_mode) if older.exists() else None
+    return 0o600 if private and (mode is None or mode & stat.S_IRWXO) else mode
+
+
+def make_private(path: Path) -> None:
+    if not is_remote(path):
+        path.chmod(_mode_of(path, private=True) or 0o600)
+
+
 @contextmanager
-def _on_disk(path: Path, like: Path) -> Iterator[IO[bytes]]:
+def _on_disk(path: Path, mode: int | None) -> Iterator[IO[bytes]]:
     """Yields a new file. Where Linux allows, it has no name until whole, so a kill leaves none."""
-    mode = stat.S_IMODE(like.stat().st_mode) if like.exists() else None
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         unnamed = None

@@ -8,7 +8,6 @@ from PIL import Image
 
 from attent_jax.core.errors import InputError
 from attent_jax.core.resize import PAPER_RESIZE, STRAIGHT_RESIZE, Resize
-from attent_jax.core.revisions import FIRST_REVISION
 from attent_jax.core.settings import Preprocess
 from attent_jax.data.corruptions.catalogue import Corruption, corrupted_file, counts_as_cifar
 from attent_jax.data.corruptions.filters import Bytes
@@ -20,9 +19,8 @@ def resize_for(preprocess: Preprocess, checkpoints_own: Resize) -> Resize | None
     return {"paper": PAPER_RESIZE, "checkpoint": checkpoints_own, "none": None}[preprocess]
 
 
-def small_resize_for(preprocess: Preprocess, checkpoints_own: Resize, revision: int) -> Resize:
-    is_own = preprocess == "checkpoint" and revision > FIRST_REVISION
-    return checkpoints_own if is_own else STRAIGHT_RESIZE
+def small_resize_for(preprocess: Preprocess, checkpoints_own: Resize) -> Resize:
+    return checkpoints_own if preprocess == "checkpoint" else STRAIGHT_RESIZE
 
 
 def resize_and_crop(image: Image.Image, resize: Resize, size: int) -> Image.Image:

@@ -10,17 +10,14 @@ from typing import NamedTuple
 from attent_jax.core.buckets.listings import remembered
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path, is_file
-from attent_jax.core.revisions import FIRST_REVISION, REVISION, warn_of_first_revision
 from attent_jax.data import arrays
 from attent_jax.data.corrupted_trees import find_corrupted_folders, read_corrupted_folder
 from attent_jax.data.corruptions.catalogue import (
-    NAMES,
-    SEVERITIES,
     Corruption,
     check_known,
     plain_name,
 )
-from attent_jax.data.dataset import Dataset, Numbering
+from attent_jax.data.dataset import Dataset
 from attent_jax.data.folders import read_folder
 from attent_jax.data.labels.columns import Columns
 from attent_jax.data.labels.label_files import LabelsFile
@@ -59,7 +56,6 @@ def open_data(
     only: Sequence[Corruption] = (),
     *,
     training: bool = False,
-    revision: int = REVISION,
     fps: float | None = None,
 ) -> list[Dataset]:
     """Opens one data set, or for a corruption benchmark one for each corruption and severity.
@@ -74,8 +70,6 @@ def open_data(
         raise InputError(f"--fps samples a video's frames, and {data} has no video: leave it out")
     if datasets[0].corruption is None:
         check_known(only)
-    if revision == FIRST_REVISION:
-        datasets = _as_first_read(datasets)
     in_bucket = "gs://" in data or datasets[0].in_bucket
     numbered = {
         dataset: replace(with_numbering(dataset, numbering), in_bucket=in_bucket)
@@ -168,18 +162,3 @@ def _pick(
             f"({listed}), or give clean images"
         )
     return list(only or held)
-
-
-def _as_first_read(datasets: list[Dataset]) -> list[Dataset]:
-    """Returns what the first release saw: ImageNet-C's corruptions, and no names of numbers."""
-    kept = [
-        x
-        for x in datasets
-        if x.corruption and x.corruption.name in NAMES and x.corruption.severity in SEVERITIES
-    ]
-    if 0 < len(kept) < len(datasets):
-        warn_of_first_revision("corruptions other than ImageNet-C's are left out")
-    if not datasets[0].numbering.names:
-        return kept or datasets
-    warn_of_first_revision("labels are taken as the model's class indices, whatever their names")
-    return [replace(dataset, numbering=Numbering()) for dataset in kept or datasets]

@@ -43,7 +43,7 @@ def write_state(path: Path, header: Mapping[str, Any], state: Any, totals: Total
     text = json.dumps({"format_version": FORMAT_VERSION, **header}).encode()
     arrays = {f"state/{name}": x for name, x in jax.device_get(named_arrays(state)).items()}
     arrays |= {f"totals/{name}": values for name, values in totals.items()}
-    with replacing(path) as file:
+    with replacing(path, private=True) as file:  # a state may hold pixels
         np.savez(file, header=np.frombuffer(text, np.uint8), **arrays)
 
 
@@ -70,7 +70,7 @@ def read_state(path: Path, initial: Any, fix: str) -> tuple[Any, Totals]:
 
 def write_checkpoint(path: Path, job: Job, progress: Progress) -> None:
     """Writes one file, whose size does not depend on the number of images seen."""
-    header = {**job, **{name: getattr(progress, name) for name in _COUNTS}}
+    header = {**job.as_json(), **{name: getattr(progress, name) for name in _COUNTS}}
     header["checksum"] = progress.checksum
     write_state(path, header, progress.state, progress.totals)
 
@@ -81,6 +81,11 @@ def _fix(path: Path) -> str:
 
 def read_header(path: Path) -> dict[str, Any]:
     return read_state_header(path, _fix(path))
+
+
+def is_of_the_first_release(header: Mapping[str, Any]) -> bool:
+    """The second release went on with such work in its own format, and marked it."""
+    return header["format_version"] == 1 or header.get("revision") == 1
 
 
 def read_checkpoint(path: Path, initial: Any) -> Progress:

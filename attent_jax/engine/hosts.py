@@ -32,7 +32,7 @@ from attent_jax.core.errors import InputError, RunError, explain, first_line
 from attent_jax.core.settings import HostSettings
 from attent_jax.core.storage import digest
 from attent_jax.engine.compile_cache import write_on_every_host
-from attent_jax.engine.launch import listening_address, slurm_gpus
+from attent_jax.engine.launch import check_reachable, slurm_gpus
 
 _FAILURES = "attent/failures/"
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -149,19 +149,16 @@ def _join(settings: HostSettings) -> None:
     if gpus := slurm_gpus() if settings.distributed else None:
         options["local_device_ids"] = gpus
     if settings.coordinator is not None:
-        is_coordinator = settings.process_id == 0
-        address = (
-            listening_address(settings.coordinator) if is_coordinator else settings.coordinator
-        )
         options |= {
             "coordinator_address": settings.coordinator,
-            "coordinator_bind_address": address,  # JAX's default is every interface
+            "coordinator_bind_address": settings.coordinator,  # JAX's default is every interface
             "num_processes": settings.num_processes,
             "process_id": settings.process_id,
             "cluster_detection_method": "deactivate",
         }
-        if is_coordinator:
-            _check_address(address)
+        if settings.process_id == 0:
+            check_reachable(settings.coordinator)
+            _check_address(settings.coordinator)
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
     joining: Future[None] = Future()
 

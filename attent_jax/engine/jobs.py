@@ -1,48 +1,69 @@
 """A job is all that decides a result. Two starts, or two hosts, may share work only on one job."""
 
 import json
-from collections.abc import Mapping
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Callable, Collection, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.settings import flag_of
+from attent_jax.core.settings import PATH_SETTINGS, flag_of
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.hosts import id_of
 
 # Paths may move, and their fingerprints stand for them. Skipping changes no step that succeeded.
-_NOT_COMPARED = {"data", "model", "stats", "classes", "labels", "frost", "clean", "skip_unreadable"}
-_NOT_COMPARED |= {"index_column", "image_column", "label_column", "label_names", "first_label"}
+_NOT_COMPARED = {*PATH_SETTINGS, "skip_unreadable"}
+_NOT_COMPARED |= {"index_column", "image_column", "label_column", "first_label"}
 _NOT_COMPARED |= {"prompt"}  # the fingerprint of the head stands for it
 _BEFORE_IT_WAS_A_FLAG = {"eata_margin": 0.05, "foa_weight": 0.4}
 
 
-class Job(TypedDict):
+class Job(NamedTuple):
     settings: dict[str, Any]  # by the names of their flags
-    fingerprints: dict[str, Any]  # of what the paths among them lead to
-    revision: NotRequired[int]
+    fingerprints: Mapping[str, Any] = MappingProxyType({})  # of what the paths among them lead to
+    # Other values that an earlier release would have stored for the same fingerprint.
+    aliases: Mapping[str, Collection[str]] = MappingProxyType({})
+    # Names a correction since the first release that changes this job's result, if there is one.
+    correction: Callable[[], str | None] = lambda: None
+
+    def as_json(self) -> dict[str, Any]:
+        return {"settings": self.settings, "fingerprints": dict(self.fingerprints)}
+
+    def without_paths(self) -> "Job":
+        """Returns the job for a file that people pass on. It is still recognised as this one."""
+        kept = {name: x for name, x in self.settings.items() if name not in PATH_SETTINGS}
+        return self._replace(settings=kept)
+
+
+def _other_settings(theirs: Mapping[str, Any], ours: Job) -> dict[str, tuple[Any, Any]]:
+    """Returns their value and ours, for each setting that differs."""
+    own = json.loads(json.dumps(ours.settings))  # as it would be stored
+    stored = {name: x for name, x in _BEFORE_IT_WAS_A_FLAG.items() if name in own}
+    stored |= theirs["settings"]
+    pairs = {name: (stored.get(name), own.get(name)) for name in own | stored}
+    found = {name: x for name, x in pairs.items() if name not in _NOT_COMPARED and x[0] != x[1]}
+    # Another method has other defaults throughout, and naming those would hide the cause.
+    first = next((name for name in ("recipe", "method") if name in found), None)
+    return {first: found[first]} if first else found
 
 
 def difference(theirs: Mapping[str, Any], ours: Job) -> str | None:
     """Says how `theirs` differs, in the settings and in the fingerprints that `ours` has."""
-    ours = json.loads(json.dumps(ours))  # as it would be stored
-    implied = {name: x for name, x in _BEFORE_IT_WAS_A_FLAG.items() if name in ours["settings"]}
-    pairs = {
-        name: ((implied | theirs["settings"]).get(name), ours["settings"].get(name))
-        for name in ours["settings"] | theirs["settings"]
-    }
-    if ours["settings"].get("preprocess") is None:  # the model's own, which is not yet known
-        pairs.pop("preprocess", None)
     found = [
         f"{flag_of(name)} {_spell(other)} where this has {_spell(value)}"
-        for name, (other, value) in pairs.items()
-        if name not in _NOT_COMPARED and other != value
+        for name, (other, value) in _other_settings(theirs, ours).items()
     ]
     found += [
         f"other {name.replace('_', ' ')}"
-        for name, value in ours["fingerprints"].items()
-        if theirs["fingerprints"].get(name) != value
+        for name, value in ours.fingerprints.items()
+        if theirs["fingerprints"].get(name) not in (value, *ours.aliases.get(name, ()))
     ]
     return ", and ".join(found[:3]) or None
+
+
+def settings_to_give(theirs: Mapping[str, Any], ours: Job) -> dict[str, Any]:
+    """Returns the settings that would bring `ours` nearer to `theirs`."""
+    wanted = {name: x for name, (x, _) in _other_settings(theirs, ours).items() if x is not None}
+    return {"method": theirs["settings"]["method"]} if wanted.get("recipe") == "paper" else wanted
 
 
 def _spell(value: Any) -> str:
@@ -50,9 +71,9 @@ def _spell(value: Any) -> str:
 
 
 def check_agreement(group: DeviceGroup, job: Job) -> None:
-    jobs = group.share(job)
-    for host, theirs in enumerate(jobs[1:], 1):
-        if found := difference(theirs, jobs[0]):
+    first, *others = group.share(job.as_json())
+    for host, theirs in enumerate(others, 1):
+        if found := difference(theirs, Job(**first)):
             raise InputError(
                 f"the hosts disagree: host {id_of(host)} has "
                 f"{found.replace(' this ', f' host {id_of(0)} ')}; run the same command on the "

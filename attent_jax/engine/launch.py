@@ -1,13 +1,12 @@
 """What a scheduler says of this process, and where JAX's reading of that needs help."""
 
 import ipaddress
-import logging
 import os
 import re
 import socket
 from contextlib import suppress
 
-log = logging.getLogger(__name__)
+from attent_jax.core.errors import InputError
 
 
 def _number(name: str) -> int:
@@ -26,8 +25,8 @@ def forgotten_flag() -> str | None:
     if counts[kind] < 2:
         return None
     return (
-        f"this is one of {counts[kind]} {kind}, and each will do all the work by itself: add "
-        "--distributed, unless each has an --out of its own"
+        f"this is one of {counts[kind]} {kind}, and each would do all the work by itself: add "
+        "--distributed, or --no-distributed if each has an --out of its own"
     )
 
 
@@ -50,17 +49,15 @@ def slurm_gpus() -> list[int] | None:
     return list(range(share * _number("SLURM_LOCALID"), share * (_number("SLURM_LOCALID") + 1)))
 
 
-def listening_address(coordinator: str) -> str:
-    """Returns where the coordinator listens: there alone, unless no other host could reach it."""
+def check_reachable(coordinator: str) -> None:
+    """Refuses a name that only this host could reach. Listening everywhere must be asked for."""
     host, _, port = coordinator.rpartition(":")
     with suppress(ValueError):
         ipaddress.ip_address(host.strip("[]"))
-        return coordinator
+        return
     with suppress(OSError):
         if host != "localhost" and ipaddress.ip_address(socket.gethostbyname(host)).is_loopback:
-            log.warning(
-                f"on this host {host} leads to the loopback interface, as Debian sets it up, so "
-                "the coordinator listens on every interface: give its IP address to choose one"
+            raise InputError(
+                f"on this host {host} leads to the loopback interface, as Debian sets it up, so no "
+                f"other host could join: give --coordinator its IP address, as in ADDRESS:{port}"
             )
-            return f"0.0.0.0:{port}"
-    return coordinator

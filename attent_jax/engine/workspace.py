@@ -18,8 +18,8 @@ import numpy as np
 
 from attent_jax.core.errors import InputError, RunError, reading, unreadable
 from attent_jax.core.paths import is_remote, remove
-from attent_jax.core.revisions import REVISION, revision_of
 from attent_jax.core.schemas import read_json, schema
+from attent_jax.core.settings import as_flags
 from attent_jax.core.storage import (
     STAGING_PREFIX,
     UNFINISHED,
@@ -29,10 +29,16 @@ from attent_jax.core.storage import (
     staged,
 )
 from attent_jax.data.batches import Segment
-from attent_jax.engine.checkpoints import Progress, read_checkpoint, read_header, write_checkpoint
+from attent_jax.engine.checkpoints import (
+    Progress,
+    is_of_the_first_release,
+    read_checkpoint,
+    read_header,
+    write_checkpoint,
+)
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.hosts import id_of
-from attent_jax.engine.jobs import Job, difference
+from attent_jax.engine.jobs import Job, difference, settings_to_give
 from attent_jax.engine.used_images import OF_IMAGES, change_in_use, digests_of
 
 _SECONDS_TO_APPEAR = 5  # on a network file system
@@ -63,9 +69,10 @@ class Workspace:
             return read_json(mark, fix, kind, self._layout.format_version), True
         return read_header(self._checkpoint) if self._checkpoint.exists() else None, False
 
-    def revision(self) -> int:
+    def settings(self) -> dict[str, Any]:
+        """Returns the settings of the work that the folder holds, which are none for new work."""
         stored, _ = self._stored()
-        return REVISION if stored is None else revision_of(stored, self.out)
+        return {} if stored is None else stored["settings"]
 
     def check(self, job: Job) -> bool:
         """Returns whether the job is finished. Refuses a folder that holds anything else.
@@ -80,12 +87,19 @@ class Workspace:
                 check_unused(self.out, but=UNFINISHED)
             return False
         if not finished and self._images.exists():  # `check_images` looks at those more closely
-            others = {name: x for name, x in job["fingerprints"].items() if name not in OF_IMAGES}
-            job = Job(settings=job["settings"], fingerprints=others)
+            others = {name: x for name, x in job.fingerprints.items() if name not in OF_IMAGES}
+            job = job._replace(fingerprints=others)
         if found := difference(stored, job):
+            flags = as_flags(settings_to_give(stored, job))
             raise InputError(
                 f"--out {self.out} holds {'finished' if finished else 'unfinished'} work with "
-                f"{found}: repeat its command, or name another folder"
+                f"{found}: repeat its command{f' with {flags}' if flags else ''}, or name another "
+                "folder"
+            )
+        if not finished and is_of_the_first_release(stored) and (correction := job.correction()):
+            raise InputError(
+                f"--out {self.out} holds unfinished work of an earlier release, which cannot go on "
+                f"because {correction}: name another folder, or finish it with that release"
             )
         return finished
 

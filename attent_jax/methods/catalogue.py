@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 from attent_jax.core.contracts import Loss
 from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
-from attent_jax.core.revisions import FIRST_REVISION, REVISION
-from attent_jax.core.settings import Preprocess
 from attent_jax.losses.attent import attent, attention_entropy
 from attent_jax.losses.cfa import cfa
 from attent_jax.losses.predictions import pseudo_label, shot_im, tent, tent_cmd
@@ -37,8 +35,9 @@ class Subject(NamedTuple):
     classes: int | None = None
     is_resnet: bool = False
     is_imagenet_r: bool = False
-    preprocess: Preprocess = "paper"
     is_narrow: bool = False
+    is_of_the_papers_kinds: bool = True
+    is_corrupted: bool = False  # whether the files are, and so have been cropped already
 
 
 def is_narrow(config: object) -> bool:
@@ -53,7 +52,6 @@ class Conditions(NamedTuple):
     seed: int = 0
     continual: bool = False  # whether the corruption changes with no reset
     subject: Callable[[], Subject] = Subject  # a function, as few methods need it and it loads them
-    revision: int = REVISION
 
 
 class Listed(NamedTuple):
@@ -75,7 +73,7 @@ def _later(params: str, at_batch_one: float = 1) -> Callable[[Conditions], dict[
     def settings(run: Conditions) -> dict[str, Any]:
         size = run.batch_size
         lr = 0.001 * size / 64
-        if run.revision > FIRST_REVISION and run.subject().is_resnet:
+        if run.subject().is_resnet:
             lr = 0.00025 * min(size / 32, 1)
         lr *= at_batch_one if size == 1 else 1
         return _ANY_DESCENT | {"params": params, "lr": lr, "clip_norm": 0.0, "seed": run.seed}
@@ -84,7 +82,7 @@ def _later(params: str, at_batch_one: float = 1) -> Callable[[Conditions], dict[
 
 
 def _eata_settings(run: Conditions) -> dict[str, Any]:
-    classes = 1000 if run.revision == FIRST_REVISION else run.subject().classes
+    classes = run.subject().classes
     return _later("ln")(run) | {"eata_margin": classes and usual_margin(classes)}
 
 
@@ -101,7 +99,7 @@ def _zerosiam_settings(run: Conditions) -> dict[str, Any]:
 
 
 def _foa_settings(run: Conditions) -> dict[str, Any]:
-    is_renditions = run.revision > FIRST_REVISION and run.subject().is_imagenet_r
+    is_renditions = run.subject().is_imagenet_r
     return {"seed": run.seed, "foa_weight": 0.2 if is_renditions else 0.4}
 
 
@@ -165,7 +163,7 @@ LEARNERS = {
         "sharpness-aware Tent on certain images, with a reset",
         "Niu et al. 2023",
         sar,
-        lambda run: _later("early", 2)(run) | {"coasts": run.revision > FIRST_REVISION},
+        _later("early", 2),
         needs=_SOFTMAX,
     ),
     "deyo": Listed(

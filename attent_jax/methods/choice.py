@@ -29,7 +29,7 @@ _IN_THE_STATE = {"lr", "momentum", "clip_norm", "seed", "learn_for", "moments", 
 _IN_THE_STATE |= {"neo_rate", "tfa_mean_weight", "tfa_covariance_weight"}
 _AUTO = RECIPES["auto"].method["method"]
 # These are of a learner, and not of its `Descent`.
-_OWN_SETTINGS = ("eata_margin", "coasts", "predictor_rate", "confidence_power")
+_OWN_SETTINGS = ("eata_margin", "predictor_rate", "confidence_power")
 
 
 class MethodChoice(NamedTuple):

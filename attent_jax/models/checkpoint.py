@@ -18,7 +18,6 @@ from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer
 from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
-from attent_jax.core.settings import Preprocess
 from attent_jax.core.storage import fingerprint
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.text_tower import TextTower
@@ -56,9 +55,8 @@ class Checkpoint:
     statistics_folder: Path | None = None  # where `finetune` has stored some with the model
 
     @property
-    def preprocess(self) -> Preprocess:
-        """The default of `--preprocess`: the paper's protocol for the paper's kinds of model."""
-        return "paper" if self.family in ("ViT", "ResNet") else "checkpoint"
+    def is_of_the_papers_kinds(self) -> bool:
+        return self.family in ("ViT", "ResNet")
 
     @property
     def offers(self) -> frozenset[Offer]:

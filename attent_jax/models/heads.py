@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from attent_jax.core.errors import InputError
 from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
-from attent_jax.core.revisions import FIRST_REVISION, warn_of_first_revision
 from attent_jax.models.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -17,13 +16,10 @@ MULTI_LABEL = "multi_label_classification"
 _HEAD = ("head/kernel", "head/bias")
 
 
-def with_head_understood(checkpoint: Checkpoint, model: str, revision: int) -> Checkpoint:
+def with_head_understood(checkpoint: Checkpoint, model: str) -> Checkpoint:
     config, problem = checkpoint.config, checkpoint.problem_type
     is_usual = config.classes > 1 and problem not in (MULTI_LABEL, "regression")
     if is_usual or Offer.CLASSIFIER not in checkpoint.offers:
-        return checkpoint
-    if revision == FIRST_REVISION:
-        warn_of_first_revision(f"{model}'s outputs go through a softmax, which does not suit them")
         return checkpoint
     if problem == "regression":
         raise InputError(

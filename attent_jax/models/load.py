@@ -59,7 +59,7 @@ def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
     if path.is_dir() and (path / STATISTICS_FOLDER).is_dir():
         checkpoint = replace(checkpoint, statistics_folder=path / STATISTICS_FOLDER)
     side, theirs = checkpoint.config.image_size, checkpoint.processor_size
-    if checkpoint.preprocess == "checkpoint" and theirs and image_size in (None, theirs[0]):
+    if not checkpoint.is_of_the_papers_kinds and theirs and image_size in (None, theirs[0]):
         refuse_oblong(path, list(theirs))
         check_range(f"{model}'s input size", theirs[0], _patch_size(checkpoint), MAX_IMAGE_SIZE)
         return _resized(checkpoint, theirs[0])

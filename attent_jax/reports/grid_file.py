@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.revisions import REVISION, revision_of
 from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.storage import check_unused, write_json
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
@@ -29,7 +28,6 @@ class Grid:
     each_corruption: bool
     paper_weights: dict[str, bool]  # for each model, whether it has the weights that the paper used
     cells: dict[str, Point]  # each one's point, by its folder
-    revision: int = REVISION
 
 
 def corruptions_at(point: Point) -> Sequence[str]:
@@ -52,14 +50,11 @@ def read_grids(out: Path) -> Iterator[Grid]:
         raise InputError(f"{out} holds no evaluation: give the --out of `attent evaluate`")
     for file in files:
         stored = read_json(file, "run its `evaluate` again", schema(**_STORED), FORMAT_VERSION)
-        yield Grid(
-            file.stem,
-            **{name: stored[name] for name in _STORED},
-            revision=revision_of(stored, file),
-        )
+        yield Grid(file.stem, **{name: stored[name] for name in _STORED})
 
 
-def revision_in(out: Path) -> int:
-    """All the cells of an evaluation have one revision, or its tables would mix two."""
-    is_begun = (out / GRIDS).is_dir() and any((out / GRIDS).glob("*.json"))
-    return min(grid.revision for grid in read_grids(out)) if is_begun else REVISION
+def stored_points(out: Path, name: str) -> list[Point]:
+    """Returns the points that a config of this name has had in the evaluation, if any."""
+    if not (out / GRIDS / f"{name}.json").exists():
+        return []
+    return [x for grid in read_grids(out) if grid.name == name for x in grid.cells.values()]

@@ -1,7 +1,7 @@
 """Source statistics as they are stored, and which models they may be used with."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,12 @@ FORMAT_VERSION = 1
 MANIFEST = "statistics.json"
 ARRAYS = "arrays"
 SHIPPED = Path(__file__).parent / "shipped" / "vit-base-patch16-224"
+SHIPPED_SQUASHED = SHIPPED.with_name(f"{SHIPPED.name}-squashed")  # the others are of centre crops
 SHIPPED_SAMPLE = SHIPPED.with_name(f"{SHIPPED.name}-sample")
 
 _RGB = tuple[float, float, float]
 _IDENTITY = schema(weights_fingerprint=str, image_size=int, pixel_mean=_RGB, pixel_std=_RGB)
-_MANIFEST = schema(images=dict[str, int], identity=_IDENTITY, model=str, note=str)
+_MANIFEST = schema(images=dict[str, int], identity=_IDENTITY, model=str, note=str, settings=dict)
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Statistics:
     model: str  # as it was named to `collect`
     preprocessing: str
     note: str = ""
+    preprocess: str | None = None  # the flag's value, of which `preprocessing` is the effect
 
     @property
     def images(self) -> int:
@@ -109,4 +111,6 @@ def load_statistics(folder: Path) -> Statistics:
     weights, size = stored["weights_fingerprint"], stored["image_size"]
     identity = Identity(weights, size, mean, deviation, stored.get("texts"))
     entries = {name: Entry(manifest["images"][name], arrays[name]) for name in arrays}
-    return Statistics(entries, identity, *(manifest[x] for x in ("model", "preprocessing", "note")))
+    described = (manifest[name] for name in ("model", "preprocessing", "note"))
+    preprocess = manifest.get("settings", {}).get("preprocess")
+    return replace(Statistics(entries, identity, *described), preprocess=preprocess)

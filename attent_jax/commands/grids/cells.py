@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,14 @@ from attent_jax.commands.collect import STATS, collecting, measurable
 from attent_jax.commands.grids.places import Places, require_fine_tuned
 from attent_jax.commands.grids.points import as_file_name, departures, folder_of
 from attent_jax.commands.options import Adapt, Collect
-from attent_jax.commands.runs import Inputs, check_model, corruptions_of, method_of, open_stream
+from attent_jax.commands.runs import (
+    Inputs,
+    check_images,
+    check_model,
+    corruptions_of,
+    method_of,
+    open_stream,
+)
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
 from attent_jax.core.settings import (
@@ -69,7 +76,6 @@ def cell_at(
     out: Path,
     clean: str | None,
     execution: ExecutionSettings,
-    revision: int,
 ) -> Cell:
     name, choice = point["model"], choose_method(group_at(point, MethodSettings))
     stats, collects = None, False
@@ -84,17 +90,17 @@ def cell_at(
     folder, clean = folder_of(point), clean if point["reconstruction"] else None
     paths = {"out": str(out / CELLS / folder), "stats": stats, "clean": clean}
     values = _with_paths(point, places) | paths
-    settings = group_at(values, Adapt, execution=execution, revision=revision)
+    settings = group_at(values, Adapt, execution=execution)
     return Cell(folder, point, settings, collects)
 
 
 class Library:
     """Opens each model, data set and statistics file once, however many cells use it."""
 
-    def __init__(self, revision: int) -> None:
-        self.revision, self._model = revision, cache(partial(open_model, revision=revision))
+    def __init__(self) -> None:
+        self._model = cache(open_model)
         self._zero_shot: dict[Hashable, Checkpoint] = {}
-        self._data, self._frost = cache(partial(open_data, revision=revision)), cache(read_frost)
+        self._data, self._frost = cache(open_data), cache(read_frost)
         self._clean, self._statistics = cache(CleanFolder), cache(source.read_statistics)
         self._uncorrupted: dict[tuple[str, Labelling], list[Dataset]] = {}
 
@@ -113,7 +119,7 @@ class Library:
                 "name one with --corruption, or give clean images"
             )
         frost = self._frost(settings.corruption.frost)
-        return OpenedData(datasets, settings.reading, corruptions, frost, self.revision)
+        return OpenedData(datasets, settings.reading, corruptions, frost)
 
     def model(self, settings: Adapt) -> Checkpoint:
         checkpoint = self._model(settings.model)
@@ -148,7 +154,8 @@ class Library:
                 f"{name}=DIR to collect them, or --stats {name}=STATS"
             )
         given = self._statistics(settings.stats)
-        return source.choose_statistics(given, settings.stats, checkpoint, choice)
+        resize = self.opened(settings).resize_for(checkpoint)
+        return source.choose_statistics(given, settings.stats, checkpoint, choice, resize)
 
     def inputs(self, cell: Cell) -> Inputs:
         """Opens a cell's inputs, without the statistics while those are still to be collected."""
@@ -179,6 +186,11 @@ def check_cells(cells: Sequence[Cell], library: Library) -> None:
         if (question := (settings.model, *data, settings.stream, settings.scoring)) not in asked:
             asked.add(question)
             open_stream(settings, inputs)
+        reading = replace(settings.reading, seed=0)
+        reads = settings.stats, inputs.statistics is None
+        if (resizing := (settings.model, settings.data, reading, *reads)) not in asked:
+            asked.add(resizing)
+            check_images(settings, inputs, is_begun=bool(cell.workspace.settings()))
 
 
 def missing_statistics(
@@ -209,7 +221,7 @@ def missing_statistics(
         settings = Collect(data, out, only, model=model, reading=reading, compute=compute)
         checkpoint, opened = (
             library.model(first.settings),
-            open_images(data, reading, training=True, revision=library.revision),
+            open_images(data, reading, training=True),
         )
         segments = opened.segments_for(checkpoint)
         measurable(needs, checkpoint, segments, model.model)

@@ -30,7 +30,7 @@ KEYS: dict[str, Field] = {
     field.name: field
     for group in _GROUPS
     for field in fields(group)
-    if field.name not in ("corrupt", "clean", "fps")
+    if field.name not in ("corrupt", "clean", "fps", "natural_order")
 }
 PATHS = ("classes", "labels", "label_names", "frost")
 

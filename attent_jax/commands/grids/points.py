@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -11,7 +11,6 @@ from attent_jax.commands.grids.keys import KEYS, Axes
 from attent_jax.commands.runs import conditions
 from attent_jax.core.errors import InputError
 from attent_jax.core.recipes import RECIPES
-from attent_jax.core.revisions import REVISION
 from attent_jax.core.settings import MethodSettings, group_at, with_recipe
 from attent_jax.core.storage import digest
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, parse_corruption
@@ -34,16 +33,19 @@ def names_in(blocks: Sequence[Axes], key: str) -> list[str]:
 
 
 def points_of(
-    blocks: Sequence[Axes], subject_at: SubjectAt = lambda _: Subject(), revision: int = REVISION
+    blocks: Sequence[Axes], subject_at: SubjectAt = lambda _: Subject(), begun: Sequence[Point] = ()
 ) -> list[Point]:
-    """Returns each point once, however many blocks lead to it. A method's stand together."""
+    """Returns each point once, however many blocks lead to it. A method's stand together.
+
+    `begun` has the points that were stored for this config before.
+    """
     blocks = [_with_corruptions_spelt_out(block) for block in blocks]
     count = sum(math.prod(map(len, block.values())) for block in blocks)
     if count > MAX_CELLS:
         raise InputError(f"the grid has {count:,} cells: split it, into {MAX_CELLS:,} at most each")
-    if any("preprocess" in block for block in blocks):  # then its default is spelt out too
-        blocks = [{"preprocess": [None]} | block for block in blocks]
-    points = (point for block in blocks for point in _combinations(block, subject_at, revision))
+    # A model whose cells began under the paper's protocol keeps it, unless the config says.
+    stored = {x["model"] for x in begun if "preprocess" not in departures(x)}
+    points = (point for block in blocks for point in _combinations(block, subject_at, stored))
     return list({folder_of(point): point for point in points}.values())
 
 
@@ -55,7 +57,7 @@ def _with_corruptions_spelt_out(block: Axes) -> Axes:
     return block | {"corruption": names}
 
 
-def _combinations(block: Axes, subject_at: SubjectAt, revision: int) -> Iterator[Point]:
+def _combinations(block: Axes, subject_at: SubjectAt, stored: Container[str]) -> Iterator[Point]:
     fastest = ("severity", "corruption", "seed")
     keys = sorted(block, key=[*(key for key in KEYS if key not in fastest), *fastest].index)
     for values in product(*(block[key] for key in keys)):
@@ -71,9 +73,13 @@ def _combinations(block: Axes, subject_at: SubjectAt, revision: int) -> Iterator
             spelt = ",".join(_spelt(name, point["severity"]) for name in names)
             point["corruption"] = "standard" if spelt == ",".join(STANDARD_NAMES) else spelt
         given = (point["batch_size"], point["seed"], point["stream"])
-        run = conditions(*given, subject=partial(subject_at, point), revision=revision)
-        of_model = {"preprocess": run.subject().preprocess if "preprocess" in block else None}
-        yield _filled(point if point["preprocess"] else point | of_model, run, DEFAULTS | of_model)
+        run = conditions(*given, subject=partial(subject_at, point))
+        # A cell's folder names its resizing only where that departs from the paper's protocol.
+        subject = run.subject()
+        papers = "paper" if subject.is_of_the_papers_kinds else "checkpoint"
+        usual = papers if subject.is_corrupted or point["model"] in stored else "checkpoint"
+        point["preprocess"] = point["preprocess"] or usual
+        yield _filled(point, run, DEFAULTS | {"preprocess": papers})
 
 
 def _spelt(name: str | None, severity: int) -> str:

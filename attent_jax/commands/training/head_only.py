@@ -95,9 +95,9 @@ def as_task(start: Start) -> Task:
 
         entries = entries_in(totals) | _of_the_head(head, features, labels)
         written = identity_of(load_checkpoint(str(folder)))  # whose arrays may be rearranged
-        statistics = Statistics(entries, written, settings.out, start.preprocessing)
+        statistics = Statistics(entries, written, "the model that they lie in", start.preprocessing)
         (folder / STATISTICS_FOLDER).mkdir()
-        save_statistics(statistics, folder / STATISTICS_FOLDER, start.job)
+        save_statistics(statistics, folder / STATISTICS_FOLDER, start.job.as_json())
 
     step = measuring_step(plan.model, names, layer_norms)
     engine = engine_for((plan.model, names), step, group, plan.batch_size)

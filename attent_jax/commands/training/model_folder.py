@@ -88,12 +88,12 @@ def write_model(
     if is_writable(config, trained.family):
         write_huggingface(trained, folder)
     else:
-        write_npz(trained, folder / NPZ_IN_FOLDER, {"settings": start.job["settings"]})
+        write_npz(trained, folder / NPZ_IN_FOLDER, {"settings": start.job.settings})
     common = {
         "format_version": MODEL.format_version,
         "preprocessing": start.preprocessing,
         "has_statistics": True,  # a model that an earlier release finished is left as it is
-        **start.job,
+        **start.job.as_json(),
         **describe_execution(start.group, start.settings.training.precision, outcome),
     }
     write_json(folder / MODEL.mark, common | record)

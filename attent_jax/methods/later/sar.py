@@ -23,7 +23,7 @@ def _certain_entropy(
     return kept.mean(entropy), (kept, kept.mean(entropy))
 
 
-def sar(descent: Descent, coasts: bool = True) -> Method:
+def sar(descent: Descent) -> Method:
     """Returns SAR. Its own state is a moving average of the perturbed loss, and NaN at first."""
 
     def step(frozen: Frozen, state: DescentState, batch: Batch) -> tuple[DescentState, StepInfo]:
@@ -36,7 +36,7 @@ def sar(descent: Descent, coasts: bool = True) -> Method:
         average = jnp.where(jnp.isnan(state.own), loss, 0.9 * state.own + 0.1 * loss)
         average = jnp.where(kept.count() > 0, average, state.own)
         derivative = here._replace(gradient=there.gradient)
-        state, info = descent.step_down(state._replace(own=average), derivative, kept, coasts)
+        state, info = descent.step_down(state._replace(own=average), derivative, kept, coasts=True)
 
         fresh = state.restarted(descent.select(frozen.weights))
         collapsed = average < _COLLAPSED

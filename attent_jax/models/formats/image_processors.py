@@ -88,7 +88,7 @@ def resnet_resize_of(processor: Processor) -> tuple[int, Resize]:
     size = _side(processor.get("size", 224))
     fraction, interpolation = processor.get("crop_pct") or 224 / 256, _interpolation(processor)
     if size >= _RESNET_SQUASHED_FROM:
-        return size, Resize(1, True, interpolation, first_read_as=fraction)
+        return size, Resize(1, True, interpolation)
     return size, Resize(fraction, False, interpolation, rounds_down=True)
 
 
@@ -103,7 +103,7 @@ def processor_for(resize: Resize, size: int) -> Processor:
     """Returns the settings with which a processor resizes so."""
     if resize.border:
         log.warning("the saved image processor crops, where the source model's pads with a border")
-        resize = resize.in_first_revision()
+        resize = Resize(min(resize.crop_fraction, 1), resize.squash, resize.interpolation)
     side = resize.resized_side(size)
     return {
         "size": {"height": side, "width": side} if resize.squash else {"shortest_edge": side},

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, Outputs, Weights
 from attent_jax.core.offers import Offer
+from attent_jax.core.pixels import checked_pixels
 from attent_jax.core.rows import Rows
 from attent_jax.models.edits import AffineMap, Edits, split_edits
 from attent_jax.models.slicing import Slicing, map_slices
@@ -52,6 +53,8 @@ class SlicedViT:
         class_tokens: bool = False,
         rows: Rows | None = None,
     ) -> Outputs:
+        if not isinstance(images, jax.core.Tracer):  # a method's step checks its own batch
+            checked_pixels(images)
         asked = [ENTROPY] * entropy + [CLASS_TOKENS] * class_tokens
         outputs, sown = self._apply(ViT.__call__, weights, images, asked)
         layers, firsts = range(self.config.depth), sown.get(CLASS_TOKENS)
