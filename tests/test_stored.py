@@ -40,6 +40,8 @@ def test_statistics_give_the_stored_run_again_and_that_run_is_finished(attent, s
     np.testing.assert_allclose(*(x.column("loss", float, "steps") for x in (again, old)), rtol=1e-4)
     assert again.column("prediction") == old.column("prediction")
     command = ("adapt", "--data", stored / "images.npz", "--model", HF, *flags)
+    assert "with --method attent+tent" in attent.refuses(*command, "--out", old.folder)
+    command += ("--method", "attent+tent")
     assert "already finished" in attent(*command, "--out", old.folder)
     assert "24 images" in attent("inspect", old.folder)
 
@@ -66,7 +68,8 @@ def test_an_export_and_a_fitted_head_of_later_families_open(attent, stored):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [("paper", {"batch_size": 8}), ("fast", {"recipe": "fast"})]
+    ("name", "settings"),
+    [("paper", {"method": "attent+tent", "batch_size": 8}), ("fast", {"recipe": "fast"})],
 )
 def test_a_saved_adapter_goes_on_as_it_did(stored, name, settings):
     adapter = Adapter(HF, stats=stored / "stats", **settings)
@@ -82,7 +85,12 @@ def test_stopped_work_ends_as_it_would_have(attent, stored, monkeypatch, name, v
     monkeypatch.chdir(stored.parent / version / "stopped")
     monkeypatch.syspath_prepend(stored / "inputs")
     expected = json.loads(Path("expected.json").read_text())[name]
-    attent(*expected["command"].split(), "--out", name)
+    command = [*expected["command"].split(), "--out", name]
+    if name in ("eata", "resnet"):  # their default margin and rate have been corrected since
+        command += re.search(
+            "with (--[^,]*), or name", attent.refuses(*command).split(": repeat")[1]
+        )[1].split()
+    attent(*command)
     np.testing.assert_allclose(figures_in(Path(name)), expected["figures"], atol=2e-3)
     marks = [*Path(name).rglob("result.json"), *Path(name).rglob("finetuning.json")]
     assert name == "collect" or any(json.loads(x.read_text())["resumed_from_step"] for x in marks)

@@ -1,6 +1,6 @@
 """How work that an earlier release stored compares with the same work today."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -44,10 +44,14 @@ def configurations_with_any_head(checkpoint: Checkpoint) -> set[str]:
 
 
 def correction_since_first_release(
-    method: str, segment: Segment, sizes: Sequence[tuple[int, int]], checkpoint: Checkpoint
+    method: str,
+    steps: Iterable[Mapping[str, Any]],
+    segment: Segment,
+    sizes: Sequence[tuple[int, int]],
+    checkpoint: Checkpoint,
 ) -> str | None:
     """Names a correction that changes a result, and that no setting or fingerprint shows."""
-    if method.removeprefix("recolour+") == "sar":
+    if method.removeprefix("recolour+") == "sar" and any(step.get("kept") == 0 for step in steps):
         return "SAR now moves by its momentum when it keeps no image"
     if segment.pipeline.small_resize != STRAIGHT_RESIZE and any(counts_as_cifar(*x) for x in sizes):
         return "small images are now resized as the checkpoint says"

@@ -1,7 +1,7 @@
 """One run of one method over one stream: what `adapt` makes one of, and `evaluate` many."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -88,10 +88,10 @@ def job_of(settings: Adapt, inputs: Inputs) -> Job:
         "clean_photos": inputs.clean and inputs.clean.photos.fingerprint,
     }
 
-    def correction() -> str | None:
+    def correction(steps: Iterable[Mapping[str, Any]]) -> str | None:
         first = opened.segments_for(checkpoint)[0]
         method = choice.settings.method
-        return correction_since_first_release(method, first, sample_sizes(first), checkpoint)
+        return correction_since_first_release(method, steps, first, sample_sizes(first), checkpoint)
 
     checkpoint, opened = inputs.checkpoint, inputs.opened
     job = job_for(checkpoint, result_settings(settings), opened.fingerprints | others)

@@ -1,7 +1,7 @@
 """A job is all that decides a result. Two starts, or two hosts, may share work only on one job."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -22,8 +22,8 @@ class Job(NamedTuple):
     fingerprints: Mapping[str, Any] = MappingProxyType({})  # of what the paths among them lead to
     # Other values that an earlier release would have stored for the same fingerprint.
     aliases: Mapping[str, Collection[str]] = MappingProxyType({})
-    # Names a correction since the first release that changes this job's result, if there is one.
-    correction: Callable[[], str | None] = lambda: None
+    # Names any correction since the first release that would have changed the steps taken so far.
+    correction: Callable[[Iterable[Mapping[str, Any]]], str | None] = lambda steps: None
 
     def as_json(self) -> dict[str, Any]:
         return {"settings": self.settings, "fingerprints": dict(self.fingerprints)}

@@ -96,12 +96,14 @@ class Workspace:
                 f"{found}: repeat its command{f' with {flags}' if flags else ''}, or name another "
                 "folder"
             )
-        if not finished and is_of_the_first_release(stored) and (correction := job.correction()):
+        if finished or not is_of_the_first_release(stored):
+            return finished
+        if correction := job.correction(self.rows(Progress(None, {}, stored["chunks"]), "steps")):
             raise InputError(
                 f"--out {self.out} holds unfinished work of an earlier release, which cannot go on "
                 f"because {correction}: name another folder, or finish it with that release"
             )
-        return finished
+        return False
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
