@@ -30,6 +30,11 @@ class Case(NamedTuple):
     effects: np.ndarray  # of the changed answers
 
     @property
+    def pairs(self):
+        # The saved logits are too coarse to tell a repeat, and these streams have none.
+        return estimate.Pairs.of(self.comparison, repeats_count_once=False)
+
+    @property
     def gain(self):
         return 100 * self.effects.sum() / self.comparison.images
 
@@ -51,11 +56,24 @@ def case(model, stream, method, rows=slice(None)):
 
 
 def fitted_to(cases):
-    features = np.concatenate([estimate.features_of(x.comparison) for x in cases])[:, :-1]
+    features = np.concatenate([estimate.features_of(x.pairs) for x in cases])[:, :-1]
     scale = features.std(axis=0)
     model = LogisticRegression(C=0.1, solver="newton-cholesky")
     model.fit(features / scale, np.concatenate([x.effects for x in cases]))
     return np.column_stack([model.coef_ / scale, model.intercept_])
+
+
+def conditions_of(cases, fewest_images):
+    seen = [x.pairs.conditions() for x in cases]
+    lowest, highest = (
+        {k: round(pick(x[k] for x in seen), 3) for k in seen[0]} for pick in (min, max)
+    )
+    return {
+        "images": [fewest_images, None],
+        "commonest_answer": [0, highest["commonest_answer"]],
+        "changed": [0, highest["changed"]],
+        "confidence": [lowest["confidence"], highest["confidence"]],
+    }
 
 
 def fit():
@@ -65,11 +83,12 @@ def fit():
     cases, errors = [x for x in whole + one_class if len(x.effects)], []
     for held in (x for x in whole if len(x.effects) > 20):
         weights = fitted_to([x for x in cases if x.stream != held.stream])
-        guess = estimate.expected_gain(estimate.features_of(held.comparison), weights)
+        guess = estimate.expected_gain(held.pairs, weights)
         errors.append(abs(guess - held.effects.sum()) / len(held.effects))
     fitted = {
         "weights": fitted_to(cases).round(3).tolist(),
         "error_a_change": round(np.quantile(errors, COVERED), 3),
+        "conditions": conditions_of(whole, fewest_images=min(x.comparison.images for x in cases)),
     }
     Path(estimate.__file__).with_name(estimate.FITTED).write_text(json.dumps(fitted) + "\n")
     print(f"Fitted to {len(whole)} runs:", fitted)
@@ -86,8 +105,15 @@ def held_out():
                 yield found
 
 
-def by_confidence(comparison):
-    change = 100 * (comparison.ours.confidences - comparison.baseline.confidences).mean()
+def by_estimate(pairs):
+    most = 100 * pairs.changed.mean()
+    return (
+        Gain(0, -most, most) if estimate.why_no_estimate(pairs) else estimate.estimated_gain(pairs)
+    )
+
+
+def by_confidence(pairs):
+    change = 100 * (pairs.ours - pairs.theirs).mean()
     return Gain(change, change, change)
 
 
@@ -95,8 +121,9 @@ def judge_estimates(cases):
     truth = np.array([x.gain for x in cases])
     models = dict(Counter(x.model for x in cases))
     print(f"{len(cases)} runs {models}, of which {np.sum(truth < -3)} lost over 3 points")
-    for name, guess in (("estimate", estimate.estimated_gain), ("confidence", by_confidence)):
-        gains, is_large = [guess(x.comparison) for x in cases], abs(truth) > 5
+    print(sum(bool(estimate.why_no_estimate(x.pairs)) for x in cases), "are outside the conditions")
+    for name, guess in (("estimate", by_estimate), ("confidence", by_confidence)):
+        gains, is_large = [guess(x.pairs) for x in cases], abs(truth) > 5
         (values, lows, highs), said = np.transpose(gains), np.array(list(map(verdict_on, gains)))
         right, wrong = (np.where(sign * truth > 0, "helped", "hurt") for sign in (1, -1))
         print(

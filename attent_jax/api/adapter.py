@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -15,7 +15,7 @@ from attent_jax.api.images import bits_of, is_one_image, pixels_of
 from attent_jax.api.programs import programs_for
 from attent_jax.api.saving import write_snapshot
 from attent_jax.api.service import DEFAULT_STREAM, Service
-from attent_jax.assembly.exporting import check_exportable, write_adapted
+from attent_jax.assembly.exporting import Run, check_exportable, write_adapted
 from attent_jax.assembly.images import check_bits
 from attent_jax.core import settings as flags
 from attent_jax.core.errors import InputError
@@ -113,12 +113,16 @@ class _Predictor:
         """Goes on from a save that was made with the same model and settings."""
         self._service.restore(self._feed, as_path(os.fspath(path)))
 
-    def export(self, path: PathLike) -> None:
-        """Writes the adapted model, as `attent export` does. It is fixed to the present shift."""
+    def export(self, path: PathLike, *, shift: Literal["last"] | None = None) -> None:
+        """Writes the adapted model, as `attent export` does.
+
+        Under a recipe, `shift="last"` must say that it is to be fixed to the present shift.
+        """
         programs, now = self._feed.to_save()
         adapted = programs.method.adapted_weights(programs.source, now.state)
         check_exportable(adapted, out := as_path(os.fspath(path)))
-        write_adapted(programs.checkpoint, adapted, programs.job.settings, out)
+        run = Run(adapted, programs.job.settings, programs.pipeline.resize)
+        write_adapted(programs.checkpoint, run, out, shift)
 
     def warm_up(self) -> None:
         """Compiles all that any stream will run, and changes no state."""

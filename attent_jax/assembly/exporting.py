@@ -4,17 +4,19 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from attent_jax.assembly.models import public_name
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
 from attent_jax.core.extras import check_extra
+from attent_jax.core.resize import Resize
+from attent_jax.core.settings import PATH_SETTINGS
 from attent_jax.core.storage import check_folder, check_unused, staged, write_json
 from attent_jax.core.version import __version__
 from attent_jax.data.labels.names import display_names
-from attent_jax.data.pipeline import resize_for
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.edits import split_edits
 from attent_jax.models.formats.google_writer import write_npz
@@ -63,9 +65,16 @@ def check_exportable(adapted: Weights, out: Path) -> None:
     return None
 
 
-def write_adapted(
-    source: Checkpoint, adapted: Weights, settings: Mapping[str, Any], out: Path
-) -> None:
+class Run(NamedTuple):
+    """What an export takes from the run or the `Adapter` that it comes from."""
+
+    adapted: Weights
+    settings: Mapping[str, Any]
+    resize: Resize | None  # None if the images had the model's size already
+
+
+def write_adapted(source: Checkpoint, run: Run, out: Path, shift: str | None) -> None:
+    adapted, settings = run.adapted, run.settings
     config = source.config
     if not isinstance(config, ViTConfig):
         raise InputError(
@@ -77,16 +86,24 @@ def write_adapted(
             "the adapted weights are the source's, because nothing was learnt or the last batch "
             "was not shifted: adapt on shifted images alone, or with --drift off"
         )
-    checkpoint = replace(source, weights=source.weights | adapted)
+    if settings.get("drift") in ("steer", "auto") and shift != "last":
+        raise InputError(
+            "the run adapted only while its images were shifted, and an export cannot tell when "
+            "they are, so it may fail on clean ones: if all its images will be like the run's "
+            'last, give --shift last, or shift="last" in Python'
+        )
+    checkpoint = replace(
+        source, weights=source.weights | adapted, resize=run.resize or source.resize
+    )
     origin = {
-        "source_model": settings["model"],
+        "source_model": public_name(settings["model"]),
         "source_weights": source.fingerprint,
         "adapted": sorted(adapted),
-        "settings": settings,
+        "settings": {name: x for name, x in settings.items() if name not in PATH_SETTINGS},
         "attent-jax": __version__,
     }
     if is_onnx(out):
-        _write_onnx(checkpoint, config, origin, out)
+        _write_onnx(checkpoint, config, run.resize, origin, out)
         return
     checkpoint = with_head_as_stored(checkpoint)
     if _is_npz(out):
@@ -103,12 +120,13 @@ def write_adapted(
         write_json(folder / ORIGIN, {"format_version": FORMAT_VERSION} | origin)
 
 
-def _write_onnx(model: Checkpoint, config: ViTConfig, origin: dict[str, Any], out: Path) -> None:
+def _write_onnx(
+    model: Checkpoint, config: ViTConfig, resize: Resize | None, origin: dict[str, Any], out: Path
+) -> None:
     from attent_jax.models.formats.onnx_writer import onnx_model  # its library is an extra
 
     if sum(values.nbytes for values in model.weights.values()) > _MOST_ONNX_BYTES:
         raise InputError("the model is over one ONNX file's limit of 2 GB: export it as an .npz")
-    resize = resize_for(origin["settings"].get("preprocess") or "checkpoint", model.resize)
     side = config.image_size
     metadata = {
         "format_version": _ONNX_FORMAT_VERSION,

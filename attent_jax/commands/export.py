@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from attent_jax.assembly.exporting import check_exportable, is_onnx, write_adapted
+from attent_jax.assembly.exporting import Run, check_exportable, is_onnx, write_adapted
 from attent_jax.assembly.images import check_preprocessing, open_images
 from attent_jax.assembly.models import open_model
 from attent_jax.assembly.planning import plan_run
@@ -17,8 +17,10 @@ from attent_jax.core.errors import RunError
 from attent_jax.core.extras import check_extra
 from attent_jax.core.paths import as_path, local_copy
 from attent_jax.core.progress import progress, say
+from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
 from attent_jax.core.settings import ComputeSettings, DataSettings, ModelSettings
 from attent_jax.data.batches import Segment, Unreadable, load_batches, report_unreadable
+from attent_jax.data.pipeline import resize_for
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
@@ -40,7 +42,8 @@ def export(settings: Export) -> None:
     check_exportable(adapted, out)
     images = None if settings.check is None else _images_to_check(settings.check, run, out)
     checkpoint = with_classes(run.checkpoint, subset) if subset else run.checkpoint
-    write_adapted(checkpoint, adapted, run.result["settings"], out)
+    ended = Run(adapted, run.result["settings"], _resize_of(run))
+    write_adapted(checkpoint, ended, out, settings.shift)
     say(
         "An export is fixed to the shift that the run ended under. It adapts no further, and on "
         "other images, clean ones too, it can be worse than the source model."
@@ -50,6 +53,13 @@ def export(settings: Export) -> None:
     )
     if images is not None:
         _check(out, checkpoint, adapted, images)
+
+
+def _resize_of(run: FinishedRun) -> Resize | None:
+    """The paper's protocol squashes small images, and crops photos."""
+    if run.result["preprocessing"] == STRAIGHT_RESIZE.describe(run.checkpoint.config.image_size):
+        return STRAIGHT_RESIZE
+    return resize_for(run.settings.reading.preprocess or "checkpoint", run.checkpoint.resize)
 
 
 def _images_to_check(data: str, run: FinishedRun, out: Path) -> Segment:

@@ -27,6 +27,7 @@ from attent_jax.engine.jobs import Job
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
 from attent_jax.models.load import STATISTICS_FOLDER
+from attent_jax.stats.sample import SAMPLE_IMAGES
 
 _MOST_CLASSES = 100_000
 _FEWEST_MEASURED, _MOST_MEASURED = 1000, 50_000  # images for the statistics, if there are so many
@@ -65,6 +66,11 @@ def finetune(settings: Finetune) -> None:
     else:
         done = ("Trained" if worked else "Already finished:") + f" {settings.training.steps} steps"
     say(f"{done}. Use --model {workspace.out}")
+    if (statistics := workspace.out / STATISTICS_FOLDER).exists():
+        say(
+            f"{statistics} holds the features of up to {SAMPLE_IMAGES:,} training images, which "
+            "tell much about them. To share the model, share only the files beside that folder."
+        )
 
 
 def _new_classes(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from attent_jax.commands.grids.keys import Overrides
 from attent_jax.core import settings as shared
@@ -118,6 +118,9 @@ class Export:
 
     run: str = required("the --out of `adapt`", "RUN", positional=True)
     out: str = required("a new folder, or a new file whose name ends in .onnx or .npz", "PATH")
+    shift: Literal["last"] | None = setting(
+        None, "fix the model of a recipe to the shift that the run ended under"
+    )
     check: str | None = setting(None, "run the written model on up to 256 of these images", "DATA")
     model: str | None = setting(None, "the run's model, if it has moved since", "M")
     classes: str | None = setting(None, "the run's --classes, if that file has moved", "FILE")

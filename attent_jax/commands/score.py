@@ -1,11 +1,10 @@
 """`attent score`: did a run help?"""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from attent_jax.commands import runs
 from attent_jax.commands.options import Score
@@ -14,7 +13,6 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.logits import Head
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
-from attent_jax.core.schemas import read_json
 from attent_jax.core.settings import MethodSettings, ScoringSettings
 from attent_jax.core.storage import replacing, write_json
 from attent_jax.data.labels.columns import Columns
@@ -24,7 +22,7 @@ from attent_jax.data.labels.numbering import read_numbering
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
-from attent_jax.reports.run_folder import BASELINE, PREDICTIONS, RESULT, RUN, STEPS, read_table
+from attent_jax.reports.run_folder import BASELINE, RESULT, RUN, STEPS, read_table
 from attent_jax.reports.verdict import to_label
 from attent_jax.reports.verdict.answers import (
     Answer,
@@ -34,9 +32,16 @@ from attent_jax.reports.verdict.answers import (
     aligned,
     read_answers,
 )
-from attent_jax.reports.verdict.judging import FORMAT_VERSION, SCORE, judge
+from attent_jax.reports.verdict.judging import SCORE, Judgement, judge, read_score
+from attent_jax.reports.verdict.kept_labels import labels_for, to_keep
 from attent_jax.reports.verdict.naming import names_of, word_for_neither
-from attent_jax.reports.verdict.page import MOST_CARDS, REPORT, report_page
+from attent_jax.reports.verdict.page import (
+    MOST_CARDS,
+    REPORT,
+    as_pictures,
+    earlier_pictures,
+    report_page,
+)
 
 log = logging.getLogger(__name__)
 
@@ -48,28 +53,28 @@ def score(settings: Score) -> None:
     numbering = read_numbering(settings.label_names, settings.first_label)
     if settings.labels is not None and not as_path(settings.labels).exists():
         raise InputError(f"--labels {settings.labels} does not exist: check the path")
-    if (run.folder / SCORE).exists():
-        read_json(run.folder / SCORE, "move it away", newest=FORMAT_VERSION)
+    earlier = read_score(run.folder / SCORE)
     ours = read_answers(run.folder, run.result)
     comparison = Comparison(ours, _of_other(run, other, ours) if other else _baseline(run))
 
-    is_multi_label = "present" in read_table(run.folder / PREDICTIONS, ())
-    shown = comparison.changes[:MOST_CARDS]
-    class_names, pictures = _class_names_and_pictures(run, shown, is_multi_label)
-    names = names_of(comparison, class_names)
+    class_names, pictures = _class_names_and_pictures(run, comparison.changes)
+    names, kept = names_of(comparison, class_names), earlier.get("labels", {})
     if settings.labels is None:
-        labels = {file: x for file, x in zip(ours.files, ours.labels, strict=True) if x}
+        own = {file: x for file, x in zip(ours.files, ours.labels, strict=True) if x}
+        labels = labels_for(comparison, kept) if kept else own
     else:
         columns, model = Columns(settings.image_column, settings.label_column), run.checkpoint
         table = LabelsFile(as_path(settings.labels), columns)
-        classes = to_label.Classes(model.class_names, model.config.classes, is_multi_label)
+        classes = to_label.Classes(model.class_names, model.config.classes, _is_multi_label(run))
         labels = to_label.read_some_labels(table, numbering, comparison, names, classes)
-        _warn_of_gaps(table.path, comparison.changes, labels)
-    judgement = judge(comparison, labels, _can_estimate(run, other))
+        _check_gaps(table.path, comparison.changes, labels)
+        kept = to_keep(labels, comparison)
+    judgement = judge(comparison, labels, _obstacle_to_estimating(run, other))
+    if earlier.get("labels_used") and "labels" not in earlier and not judgement.labels_used:
+        return _leave_as_measured(run.folder, earlier, settings.other or "baseline")
 
-    compared_with = settings.other or "the unadapted model"
     texts = {
-        "title": f"{settings.run} compared with {compared_with}",
+        "title": f"This run, compared with {'another run' if other else 'the unadapted model'}",
         "ours": "this run",
         "baseline": "other run" if other else "unadapted",
         "neither": word_for_neither(class_names or list(names.values())),
@@ -77,17 +82,30 @@ def score(settings: Score) -> None:
     steps = read_table(run.folder / STEPS, ["images"])
     page = report_page(comparison, judgement, names, labels, pictures, steps, texts)
     rows = [to_label.row_of(change, comparison, names) for change in comparison.changes]
-    listed, is_edited = to_label.write_list(run.folder, rows)
+    listed = to_label.write_list(run.folder, rows, lists := earlier.get("lists", {}))
     with replacing(run.folder / REPORT) as file:
         file.write(page)
-    write_json(run.folder / SCORE, judgement.as_json(settings.other or "baseline"))
+    remembered = {"lists": lists | {listed.path.name: listed.digest}, "labels": kept}
+    write_json(run.folder / SCORE, judgement.as_json(settings.other or "baseline") | remembered)
 
     say(judgement.in_a_sentence(), f"The report is {run.folder / REPORT}")
-    if is_edited and settings.labels is None:
-        say(f"{listed} has been edited. To use its labels, give it with --labels.")
+    if listed.is_edited and settings.labels is None and not kept:
+        say(f"{listed.path} has been edited. To use its labels, give it with --labels.")
     elif judgement.basis != "exact":
-        more = "more images" if judgement.labels_used else "the first 30 images"
-        say(f"To narrow it down, label {more} there or in {listed}, and give --labels that file.")
+        first = "the first 30 images" if len(rows) > 30 else "the changed images"
+        which = "more images" if judgement.labels_used else first
+        say(f"To narrow it down, label {which} there or in {listed.path}, and give it to --labels.")
+    return None
+
+
+def _leave_as_measured(folder: Path, earlier: Mapping[str, Any], compared_with: str) -> None:
+    """An earlier release kept no labels, so its measurement cannot be made again without them."""
+    if earlier["compared_with"] != compared_with:
+        raise InputError(
+            f"{folder / SCORE} was measured with labels, and would be replaced by a guess: give "
+            "--labels, or move that file away"
+        )
+    say(Judgement.from_json(earlier).in_a_sentence(), f"The report is {folder / REPORT}")
 
 
 def _baseline(run: FinishedRun) -> Answers:
@@ -142,35 +160,46 @@ def _classes_of(run: FinishedRun) -> object:
     return config.head == Head.SIGMOIDS, list(map(fold, display_names(names, config.classes)))
 
 
-def _can_estimate(run: FinishedRun, other: FinishedRun | None) -> bool:
-    """The estimate is for a run beside its own source model, and for a softmax's confidences."""
+def _obstacle_to_estimating(run: FinishedRun, other: FinishedRun | None) -> str | None:
+    """The estimate was fitted to photos, a softmax's confidences and a run's own source model."""
     if other and not (other.settings.method.method == "source" and _share(run, other, "weights")):
-        return False
+        return "the other run is not this run's unadapted model"
+    if any(part["layout"] == "video" for part in run.result["segments"]):
+        return "a video's frames are too alike"
     is_softmax = run.result.get("head", Head.SOFTMAX) == Head.SOFTMAX
-    is_as_given = not any(each.settings.smooth for each in (run, other) if each)
-    return is_softmax and is_as_given and run.result.get("confidence_is_probability", True)
+    if not (is_softmax and run.result.get("confidence_is_probability", True)):
+        return "the confidences are not those of a softmax"
+    return None
+
+
+def _is_multi_label(run: FinishedRun) -> bool:
+    return run.result.get("head") == Head.SIGMOIDS
 
 
 def _class_names_and_pictures(
-    run: FinishedRun, changes: Sequence[Change], needs_names: bool
-) -> tuple[Sequence[str], Iterator[np.ndarray | None]]:
+    run: FinishedRun, changes: Sequence[Change]
+) -> tuple[Sequence[str], list[str]]:
     """A verdict needs neither the model nor the data, so a run can be scored away from them."""
     names: Sequence[str] = ()
     try:
         names = display_names(run.checkpoint.class_names, run.checkpoint.config.classes)
-        return names, run.pixels_at([change.rows[0] for change in changes])
+        return names, as_pictures(run.pixels_at([x.rows[0] for x in changes[:MOST_CARDS]]))
     except InputError as error:
-        if needs_names and not names:
+        if _is_multi_label(run) and not names:
             raise
-        log.warning(f"the report shows no images without the run's --model and --data: {error}")
-        return names, iter([None] * len(changes))
+        if not all(pictures := earlier_pictures(run.folder / REPORT, changes)):
+            log.warning(f"the report lacks images without the run's --model and --data: {error}")
+        return names, pictures
 
 
-def _warn_of_gaps(path: Path, changes: Sequence[Change], labels: Mapping[str, Answer]) -> None:
+def _check_gaps(path: Path, changes: Sequence[Change], labels: Mapping[str, Answer]) -> None:
     labelled = [n for n, change in enumerate(changes) if change.file in labels]
     if changes and not labelled:
-        log.warning(f"{path} labels no image whose answer changed: fill in its column of labels")
-    elif gaps := [x.file for x in changes[: max(labelled, default=0)] if x.file not in labels]:
+        raise InputError(
+            f"{path} labels no image whose answer changed: fill in its column of labels, name that "
+            "column with --label-column, or leave --labels out"
+        )
+    if gaps := [x.file for x in changes[: max(labelled, default=0)] if x.file not in labels]:
         log.warning(
             f"{path} skips {len(gaps)} of the list's images, such as {gaps[0]}. They might go "
             "either way, which widens the interval: label the list from its top, without gaps"

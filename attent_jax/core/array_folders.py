@@ -30,6 +30,8 @@ def save_arrays(path: Path, tree: Mapping[str, Any]) -> None:
     """Writes nested dictionaries of NumPy arrays as an Orbax checkpoint, on host 0's disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     _checkpointer().save(plainly_named(path.parent) / path.name, tree)
+    if (note := path / "commit_success.txt").exists():  # Orbax writes the absolute path into it
+        note.write_text("Checkpoint commit was successful")
 
 
 def load_arrays(path: Path, fix: str) -> Any:

@@ -1,8 +1,8 @@
 """Folders that the project writes: complete or absent, and never on top of something else."""
 
+import fcntl
 import hashlib
 import json
-import logging
 import os
 import secrets
 import shutil
@@ -19,8 +19,6 @@ import numpy as np
 from attent_jax.core.buckets.client import list_tree
 from attent_jax.core.errors import InputError, reading
 from attent_jax.core.paths import copy_files, files_under, is_file, is_remote, resolved
-
-log = logging.getLogger(__name__)
 
 STAGING_PREFIX = ".partial-"
 UNFINISHED = ".unfinished"  # in a job's folder, until it is finished
@@ -61,22 +59,52 @@ def staged(out: Path, *, last: str | None = None) -> Iterator[Path]:
         return
     existed = out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    for other in out.glob(f"{STAGING_PREFIX}*"):
-        log.warning("%s is another command's unfinished work; if that is over, delete it", other)
+    _clear_abandoned_folders(out)
     staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=out))
     try:
-        yield staging
-    except BaseException:
-        shutil.rmtree(staging)
+        with _held(staging):
+            yield staging
+            _move_up(staging, out, last)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
         if not existed:
             with suppress(OSError):  # fails, as it should, unless `out` is still empty
                 out.rmdir()
-        raise
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[bool]:
+    """Yields whether this process has locked the folder. The system ends a lock with its holder."""
+    descriptor, is_held = os.open(folder, os.O_RDONLY), False
+    try:
+        with suppress(OSError):  # another process has it, or the file system has no such locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_held = True
+        yield is_held
+    finally:
+        os.close(descriptor)
+
+
+def _clear_abandoned_folders(out: Path) -> None:
+    """Removes what killed commands have staged. An empty folder may be about to be locked."""
+    for other in filter(Path.is_dir, out.glob(f"{STAGING_PREFIX}*")):
+        with suppress(OSError), _held(other) as is_abandoned:
+            if is_abandoned and (any(other.iterdir()) or time.time() - other.stat().st_mtime > 1):
+                shutil.rmtree(other)
+    remove_abandoned(out)
+
+
+def _move_up(staging: Path, out: Path, last: str | None) -> None:
     entries = sorted(staging.iterdir(), key=lambda entry: entry.name == last)
-    moves = [move for entry in entries for move in _plan_moves(entry, out / entry.name)]
+    try:
+        moves = [move for entry in entries for move in _plan_moves(entry, out / entry.name)]
+    except FileExistsError as error:
+        kept = staging.rename(out / staging.name.replace(STAGING_PREFIX, "kept-"))
+        raise InputError(
+            f"{error} appeared meanwhile, so ours is left in {kept}: move it"
+        ) from None
     for source, target in moves:
         source.rename(target)
-    shutil.rmtree(staging)
 
 
 def _upload(staging: Path, out: Path, last: str | None) -> None:
@@ -159,9 +187,7 @@ def _plan_moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
         for entry in source.iterdir():
             yield from _plan_moves(entry, target / entry.name)
     else:
-        raise InputError(
-            f"{target} appeared meanwhile, so ours is left in {source.parent}: move it"
-        )
+        raise FileExistsError(target)
 
 
 def write_json(path: Path, contents: Mapping[str, Any]) -> None:

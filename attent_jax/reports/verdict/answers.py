@@ -16,6 +16,7 @@ from attent_jax.reports.run_folder import PREDICTIONS, USUAL_COLUMNS, read_table
 
 # A class's index as text. For a multi-label head it is "0;3" or "none". No answer is "".
 Answer = str
+NO_ANSWER_FITS: Answer = "neither"  # a label, which says only that both answers are wrong
 
 _FIX = "copy the run again"
 
@@ -37,14 +38,15 @@ class Answers(NamedTuple):
 
 def read_answers(folder: Path, result: Mapping[str, Any]) -> Answers:
     path = folder / PREDICTIONS
-    table = read_table(path, USUAL_COLUMNS)
+    table = read_table(path, [*USUAL_COLUMNS, *["present"] * (result.get("head") == "sigmoids")])
     if (count := len(table["file"])) != result["images"]:
         raise unreadable(path, f"it has {count} of the run's {result['images']} images", _FIX)
     with reading(path, _FIX):
         numbers = range(len(result["segments"]))
         segments = [numbers[int(cell)] for cell in table["segment"]]
         confidences = np.nan_to_num(np.array(table["confidence"], float))
-    answers = table.get("present", table["prediction"])
+    # A run of the first release named one class, even with a multi-label model.
+    answers = table["present" if result.get("head") == "sigmoids" else "prediction"]
     return Answers(
         table["file"], segments, answers, confidences, table["label"], table["class_name"]
     )
@@ -93,7 +95,7 @@ class Comparison:
 
     @cached_property
     def changes(self) -> list[Change]:
-        """In the order of their names' hashes, so that any first few are a fair sample."""
+        """In the order of their names' hashes, which is random, so a user can stop anywhere."""
         rows = defaultdict(list)
         for row, file in enumerate(self.ours.files):
             if self.ours.answers[row] != self.baseline.answers[row]:

@@ -1,16 +1,26 @@
 """The verdict, and `score.json`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from attent_jax.core.schemas import read_json, schema
 from attent_jax.reports.verdict.answers import Answer, Comparison
-from attent_jax.reports.verdict.estimate import estimated_gain
+from attent_jax.reports.verdict.estimate import Pairs, estimated_gain, why_no_estimate
 from attent_jax.reports.verdict.interval import Gain, measured_gain
 
 SCORE, FORMAT_VERSION = "score.json", 1
 _NO_CHANGE = 1  # points
 
 Basis = Literal["estimated", "measured", "exact", "bounded"]
+
+
+def read_score(path: Path) -> dict[str, Any]:
+    """Returns an earlier `score.json`, which is empty if there is none."""
+    if not path.exists():
+        return {}
+    kind = schema(labels_used=int, lists=dict[str, str], labels=dict[str, str | list[str]])
+    return read_json(path, "move it away", kind, FORMAT_VERSION)
 
 
 def verdict_on(gain: Gain) -> str:
@@ -25,6 +35,12 @@ class Judgement(NamedTuple):
     labels_used: int
     images: int
     changed: int
+    obstacle: str | None = None  # why there is no estimate
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Judgement":
+        counts = (stored[name] for name in ("labels_used", "images", "changed"))
+        return cls(Gain(stored["gain"], *stored["interval"]), stored["basis"], *counts)
 
     def as_json(self, compared_with: str) -> dict[str, Any]:
         return {
@@ -49,19 +65,24 @@ class Judgement(NamedTuple):
             "estimated": f"an estimated {value} points (likely {low} to {high}), with no labels",
             "measured": f"{value} points, measured with {labels} (95 % interval {low} to {high})",
             "exact": f"exactly {value} points, measured with {labels}",
-            "bounded": f"between {low} and {high} points, with no labels and no estimate",
+            "bounded": f"between {low} and {high} points, with no labels and no estimate"
+            + f", because {self.obstacle}" * bool(self.obstacle),
         }[self.basis]
         return f"{verdict}: {finding}. {self.changed} of {self.images} answers changed."
 
 
-def judge(comparison: Comparison, labels: Mapping[str, Answer], can_estimate: bool) -> Judgement:
-    """Takes the labels by file. With any of a changed image, it measures and does not estimate."""
+def judge(comparison: Comparison, labels: Mapping[str, Answer], obstacle: str | None) -> Judgement:
+    """Takes the labels by file. With any of a changed image, it measures and does not estimate.
+
+    An `obstacle` says why the kind of run allows no estimate.
+    """
     changes, counts = comparison.changes, (comparison.images, comparison.changed)
     effects = [comparison.effect(x, labels[x.file]) if x.file in labels else None for x in changes]
     used = len(effects) - effects.count(None)
     gain = measured_gain(effects, [len(change.rows) for change in changes], comparison.images)
     if used or not changes:
         return Judgement(gain, "exact" if used == len(changes) else "measured", used, *counts)
-    if can_estimate:
-        return Judgement(estimated_gain(comparison), "estimated", 0, *counts)
-    return Judgement(gain, "bounded", 0, *counts)
+    pairs = Pairs.of(comparison)
+    if obstacle := obstacle or why_no_estimate(pairs):
+        return Judgement(gain, "bounded", 0, *counts, obstacle)
+    return Judgement(estimated_gain(pairs), "estimated", 0, *counts)

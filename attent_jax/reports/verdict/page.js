@@ -110,7 +110,7 @@ function showVerdict(effects) {
     ? `exactly ${signed(gain)} points, measured with ${labels}`
     : `${signed(gain)} points, measured with ${labels} (95 % interval ${range})`;
   $("verdict").textContent = $("verdict").dataset.verdict = $("scale").dataset.verdict = verdict;
-  $("sentence").textContent = isEstimate || !data.changed
+  $("sentence").textContent = !data.changed || (!used && !data.labelsUsed)
     ? firstSentence
     : `${titled}: ${finding}. ${data.changed} of ${data.images} answers changed.`;
 

@@ -7,8 +7,10 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,13 +39,22 @@ def _as_url(pixels: Pixels | None) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _pictures(images: Iterable[Pixels | None]) -> list[str]:
+def as_pictures(images: Iterable[Pixels | None]) -> list[str]:
     found, size = [], 0
     for url in map(_as_url, islice(images, MOST_CARDS)):
         if (size := size + len(url)) > _PICTURE_BYTES:
             break
         found.append(url)
     return found
+
+
+def earlier_pictures(report: Path, changes: Sequence[Change]) -> list[str]:
+    """Returns the pictures that an earlier report has of these images, and "" for the others."""
+    by_file = {}
+    with suppress(OSError, ValueError, LookupError):
+        data = re.findall(r'<script id="data"[^>]*>(.*?)</script>', report.read_text("utf-8"))[0]
+        by_file = {card["file"]: card["picture"] for card in json.loads(data)["cards"]}
+    return [by_file.get(change.file, "") for change in changes[:MOST_CARDS]]
 
 
 def _choices(change: Change, comparison: Comparison, names: Mapping[Answer, str]) -> list[Any]:
@@ -110,11 +121,11 @@ def report_page(
     judgement: Judgement,
     names: Mapping[Answer, str],
     labels: Mapping[str, Answer],
-    images: Iterable[Pixels | None],
+    pictures: Sequence[str],
     steps: Mapping[str, Sequence[str]],
     texts: Mapping[str, str],
 ) -> bytes:
-    """`images` are of the first changes. `texts` name the run, its baseline and "neither"."""
+    """`pictures` are of the first changes. `texts` name the run, its baseline and "neither"."""
 
     def row(change: Change) -> list[Any]:
         label = labels.get(change.file)
@@ -124,7 +135,7 @@ def report_page(
         text = "" if label is None else names[label] if label in given else texts["neither"]
         return list(map(as_cell, row_of(change, comparison, names, text)))
 
-    changes, pictures = comparison.changes, _pictures(images)
+    changes = comparison.changes
     cards = [
         {"file": x.file, "picture": url, "choices": _choices(x, comparison, names), "row": row(x)}
         for x, url in zip(changes, pictures, strict=False)
@@ -139,6 +150,7 @@ def report_page(
         "changed": comparison.changed,
         "gain": judgement.gain,
         "isEstimate": judgement.basis == "estimated",
+        "labelsUsed": judgement.labels_used,
         "isExact": judgement.basis == "exact",
         "weights": [len(change.rows) for change in changes],
         "effects": [

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,14 +26,13 @@ from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import fold
 from attent_jax.data.labels.numbering import with_numbering
 from attent_jax.data.labels.tables import Row, cell_at
-from attent_jax.reports.run_folder import from_cell, read_table, write_rows
-from attent_jax.reports.verdict.answers import Answer, Change, Comparison
+from attent_jax.reports.run_folder import from_cell, write_rows
+from attent_jax.reports.verdict.answers import NO_ANSWER_FITS, Answer, Change, Comparison
 from attent_jax.reports.verdict.naming import NEITHER_ANSWER, word_for_neither
 
 log = logging.getLogger(__name__)
 
 COLUMNS = ("file", "label", "answer", "baseline_answer")
-NO_ANSWER_FITS: Answer = "neither"
 
 
 class Classes(NamedTuple):
@@ -61,13 +61,6 @@ def _paths(folder: Path) -> Iterator[Path]:
     yield from (folder / f"to_label-{number}.csv" for number in count(2))
 
 
-def _is_untouched(path: Path) -> bool:
-    with suppress(InputError):
-        table = read_table(path, COLUMNS)
-        return tuple(table) == COLUMNS and not any(table["label"])
-    return False
-
-
 def _lists(path: Path, rows: Sequence[Row]) -> bool:
     """Returns whether a file that someone has edited still has these images and answers."""
     with suppress(InputError):
@@ -77,17 +70,30 @@ def _lists(path: Path, rows: Sequence[Row]) -> bool:
     return False
 
 
-def write_list(folder: Path, rows: Sequence[Row]) -> tuple[Path, bool]:
-    """Returns the list's path, and whether someone has edited it. Such a file is never replaced."""
+class Listed(NamedTuple):
+    path: Path
+    is_edited: bool
+    digest: str  # of the list as it was written
+
+
+def write_list(folder: Path, rows: Sequence[Row], written: Mapping[str, str]) -> Listed:
+    """Writes the list, and replaces only a file that is still byte for byte as it was written.
+
+    `written` has the digests of the earlier lists, by their names.
+    """
+    write_rows(text := io.StringIO(), COLUMNS, rows)
+    # Without the byte order mark, a spreadsheet garbles every name that is not ASCII.
+    contents = text.getvalue().encode("utf-8-sig")
+    ours, without_mark = (sha256(x).hexdigest() for x in (contents, text.getvalue().encode()))
     for path in _paths(folder):
-        if not path.exists() or _is_untouched(path):
+        there = sha256(path.read_bytes()).hexdigest() if path.exists() else ours
+        if there in (ours, without_mark, written.get(path.name)):
             break
         if _lists(path, rows):
-            return path, True
-    write_rows(text := io.StringIO(), COLUMNS, rows)
+            return Listed(path, True, ours)
     with replacing(path) as file:
-        file.write(text.getvalue().encode())
-    return path, False
+        file.write(contents)
+    return Listed(path, False, ours)
 
 
 def _as_classes(
