@@ -28,7 +28,8 @@ from attent_jax.assembly.models import open_model
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import DEFAULT_MODEL, ModelSettings
 from attent_jax.data import imagenet
-from attent_jax.methods.auto import evidence, memory, past, steering
+from attent_jax.methods import drift, evidence
+from attent_jax.methods.stages import camera, recall
 
 _ON_THE_HUB = {
     "vit-b": DEFAULT_MODEL,
@@ -42,9 +43,9 @@ _KEPT_LOGITS = 8
 _PATCHES = {
     "always the map": lambda: patch.object(evidence.Evidence, "favours_the_map", np.True_),
     "no map": lambda: patch.object(evidence.Evidence, "favours_the_map", np.False_),
-    "no memory": lambda: patch.object(memory, "_REMEMBERED", 1),
-    "no own past": lambda: patch.object(past, "_SAME_SCENE", 2),
-    "no gate": lambda: patch.object(steering.gauge, "score", lambda view, _: 2 + 0 * view.scenes),
+    "no memory": lambda: patch.object(recall, "_REMEMBERED", 1),
+    "no own past": lambda: patch.object(camera, "_SAME_SCENE", 2),
+    "no gate": lambda: patch.object(drift, "score", lambda view, _: 2 + 0 * view.scenes),
 }
 
 

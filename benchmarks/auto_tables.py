@@ -7,8 +7,6 @@ import numpy as np
 from auto_streams import CLEAN_FRAMES
 from recipe import read_results
 
-from attent_jax.core.choices import CHOICES
-
 DASH = "—"
 
 
@@ -53,8 +51,8 @@ def agreement(model, stream, method="auto"):
 
 
 def steps_that(model, stream, word):
-    chosen = [CHOICES[int(x)].split() for x in saved(model, stream, "auto")["steps"]["choice"]]
-    return f"{sum(word in words for words in chosen)} of {len(chosen)}"
+    chosen = saved(model, stream, "auto")["steps"]["choice"]
+    return f"{np.sum(chosen == 0 if word == 'source' else chosen >= 3)} of {len(chosen)}"
 
 
 def won_back(streams, method="auto"):

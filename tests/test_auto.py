@@ -1,14 +1,17 @@
 """The auto recipe, on a tiny model whose classes are known."""
 
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from attent_jax import Adapter, Batch, InputError, Rows, load, make_method, measure
-from attent_jax.methods.auto import gauge
-from attent_jax.methods.auto.evidence import Evidence, familiarity
+from attent_jax import Adapter, Batch, InputError, load, make_method, measure
+from attent_jax.methods.recipes import auto
 from attent_jax.stats import sample
 from attent_jax.stats.statistics import SHIPPED, load_statistics
 from tests.soak import assert_same_run
@@ -37,10 +40,7 @@ def test_it_rests_adapts_and_returns_to_what_it_learnt(attent, world):
         ["recolour and keep learnt"] * 2,
     )
     assert steps(run, "choice") == rest + learn + keep + learn + keep + rest + keep
-    assert (
-        "It met 2 shift(s) in 14 step(s): it recoloured at 10, learnt at 4, and answered as the "
-        "source model at 4." in attent.stdout
-    )
+    assert "It recoloured 10 batches, learnt from 4 batches, and left 4 batches" in attent.stdout
     answers, truth = np.array(run.column("prediction", int)), world.classes(clean)
     np.testing.assert_array_equal(answers[[*range(32), *range(160, 192)]], world.classes(others))
     gain = np.mean(answers[32:96] == truth) - np.mean(world.classes(dimmed(clean)) == truth)
@@ -56,7 +56,7 @@ def test_clean_feeds_keep_the_sources_answers(attent, world):
     feeds = [scenes(64, seed=3), world.one_class(32), shaken(scenes(1)[0], 32)]
     run = world.adapt(attent, images := np.concatenate(feeds), *AUTO)
     assert run.column("prediction", int) == world.classes(images).tolist()
-    assert "It found no shift in 8 step(s)" in attent.stdout
+    assert "The images had not shifted" in attent.stdout
 
 
 def test_a_fixed_camera_is_recoloured_to_its_own_past(attent, world):
@@ -79,8 +79,8 @@ def test_a_cameras_map_is_used_only_if_it_brings_the_scenes_answer_back(world):
 
     # The same scene and features, but an answer that the dim frames still get.
     unadapted = model(frozen.weights, dim.images).logits
-    past = state.own.past._replace(answer=jax.nn.softmax(unadapted).mean(axis=0))
-    _, info = step(frozen, state.replace(own=state.own._replace(past=past)), dim)
+    past = state.inner.own._replace(answer=jax.nn.softmax(unadapted).mean(axis=0))
+    _, info = step(frozen, state.replace(inner=state.inner.replace(own=past)), dim)
     assert info.metrics["adapting"] and info.metrics["evidence"] < 0
     np.testing.assert_allclose(info.logits, unadapted, atol=1e-4)
 
@@ -107,35 +107,28 @@ def test_a_map_that_takes_the_features_further_away_is_not_used(world):
         np.testing.assert_allclose(logits, plain_outputs(world.model, images).logits, atol=1e-3)
 
 
-def test_familiarity_is_the_cosine_to_the_nearest_clean_image():
-    features, clean = np.split(np.random.default_rng(0).normal(3, 1, (25, 6)), [5])
-    cosines = 1 - cdist(features - clean.mean(0), clean - clean.mean(0), "cosine")
-    np.testing.assert_allclose(familiarity(features, clean), cosines.max(1), atol=1e-5)
+def test_the_example_of_a_new_stage(world, monkeypatch):
+    guide = (Path(__file__).parent.parent / "CONTRIBUTING.md").read_text("utf-8")
+    [(path, code)] = re.findall(r"```python\n# (\S+)\.py\n(.*?)```", guide, re.S)
+    module = ModuleType(path.replace("/", "."))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec(code, vars(module))
+    recipe, names = Path(auto.__file__).read_text("utf-8"), {}
+    for before, added in re.findall(r"^ (.*\n)\+(.*\n)", guide, re.M):
+        assert recipe.count(before) == 1
+        recipe = recipe.replace(before, before + added)
+    exec(recipe, names)
+    monkeypatch.setattr(auto, "stages", names["stages"])
 
-
-@pytest.mark.parametrize(
-    ("mean", "share", "settles"),
-    [(1, 1, True), (-1, 1, False), (0.7, 1, False), (9, 1 / 16, False)],
-)
-def test_a_gain_of_three_standard_errors_on_enough_scenes_ends_the_trials(mean, share, settles):
-    changes, rows = mean + np.resize([1.0, -1.0], 16), Rows(jnp.ones(16, bool))
-    evidence = Evidence.none().added(changes, np.full(16, share), rows)
-    assert (evidence.settles_it, evidence.favours_the_map) == (settles, mean > 0)
-
-
-@pytest.mark.parametrize("subject_share", [0, 0.5])
-def test_the_limits_find_how_much_of_a_signature_is_the_subjects(subject_share):
-    rng, subjects = np.random.default_rng(0), np.arange(800) // 8
-    shared, own = rng.standard_normal((100, 40))[subjects], rng.standard_normal((800, 40))
-    signatures = 7 * (subject_share**0.5 * shared + (1 - subject_share) ** 0.5 * own)
-    features = rng.standard_normal((100, 30))[subjects] + rng.normal(0, 0.01, (800, 30))
-    statistics = {
-        "attention_signature": np.vstack([signatures.mean(0), np.cov(signatures.T)]),
-        "sample": np.hstack([np.zeros((800, 1)), signatures, features]),
-    }
-    limits = gauge.calibrate(jax.tree.map(jnp.float32, statistics))
-    assert subject_share**0.5 - 0.05 < limits.aside < subject_share**0.5 + 0.3
-    assert 1 < limits.far_subject < limits.far_image < 1.5
+    model, frozen = load(world.model, stats=world.stats)
+    method, counts = make_method(model, "source", drift="auto"), []
+    state, step = method.init(frozen), jax.jit(method.step)
+    for images in (dimmed(scenes(16)), scenes(16), glared(scenes(16))):
+        state, info = step(frozen, state, Batch.of(images))
+        counts.append(info.metrics["shifted_images"])
+        head = info.features @ frozen.weights["head/kernel"] + frozen.weights["head/bias"]
+        np.testing.assert_allclose(info.logits, head, atol=1e-3)
+    assert counts == [16, 16, 32]
 
 
 def test_the_sample_is_the_same_in_any_order_and_holds_an_image_once(world, monkeypatch):

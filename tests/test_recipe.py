@@ -6,12 +6,10 @@ import pytest
 from PIL import Image
 
 from attent_jax import Batch, InputError, load, make_method, measure
-from attent_jax.api import functions
-from attent_jax.core.recipes import RECIPES
-from attent_jax.core.settings import MethodSettings, flag_of, group_at
+from attent_jax.core.settings import MethodSettings
 from attent_jax.methods.catalogue import Conditions
 from attent_jax.methods.choice import choose_method
-from attent_jax.methods.wrappers.drift import read_drift
+from attent_jax.methods.stages.steer import read_drift
 from attent_jax.stats.early import signatures_of
 from tests import samples
 from tests.soak import assert_same_run
@@ -34,8 +32,8 @@ def test_the_score_is_a_mahalanobis_distance_in_which_a_scene_counts_once(world)
 
     model, frozen = load(world.model, stats=world.stats)
     for batch in (images, images[[*range(8), 0, 0, 0, 5]]):
-        reading, _ = jax.jit(read_drift, static_argnums=0)(model, frozen, Batch.of(batch))
-        assert (reading.score, reading.scenes) == pytest.approx((expected, 8), rel=1e-3)
+        view, score, _ = jax.jit(read_drift, static_argnums=0)(model, frozen, Batch.of(batch))
+        assert (score, view.scenes) == pytest.approx((expected, 8), rel=1e-3)
 
 
 @pytest.mark.parametrize(("depth", "early"), [(2, 1), (12, 3)])
@@ -96,14 +94,6 @@ def test_single_images_are_answered_from_the_last_state_and_learnt_from_together
         )
 
 
-def test_learning_stops_after_its_images(attent, world):
-    images, flags = dimmed(scenes(8)), ("--batch-size", 8, "--lr", 0.3, "--learn-for", 16)
-    run = world.adapt(attent, np.tile(images, (4, 1, 1, 1)), *flags, method="tent")
-    _, second, third, fourth = np.reshape(run.column("confidence", float), (4, 8)).tolist()
-    assert second != third == fourth
-    assert [bool(loss) for loss in run.column("loss", str, "steps")] == [True, True, False, False]
-
-
 @pytest.mark.parametrize("batch_size", [16, 5])
 def test_it_resumes_exactly_and_gives_the_same_on_three_devices(
     attent, world, tmp_path, stop_after, on_devices, batch_size
@@ -156,13 +146,9 @@ def test_each_cell_of_a_sweep_starts_over_with_its_own_settings():
     assert len({program("steer", 0.1), program("steer", 0.2), program("steer", 0.1, 1)}) == 3
 
 
-def test_gathering_refuses_batches_that_it_has_no_room_for(world):
-    model, frozen = load(world.model)
+def test_gathering_needs_the_batch_size(world):
     with pytest.raises(InputError, match="give batch_size"):
-        make_method(model, "tent", gather=4)
-    method = make_method(model, "tent", gather=4, batch_size=1)
-    with pytest.raises(InputError, match="larger than"):
-        method.step(frozen, method.init(frozen), Batch.of(scenes(16)))
+        make_method(load(world.model)[0], "tent", gather=4)
 
 
 def test_the_command_answers_in_one_line(attent, world, tmp_path):
@@ -206,13 +192,11 @@ def test_single_images_with_no_batch_size_are_gathered_as_the_command_gathers_th
 
 
 @pytest.mark.parametrize("settings", [{"drift": "steer"}, {"recipe": "fast", "batch_size": 16}])
-def test_a_batch_too_small_to_ever_adapt_gets_a_warning(world, monkeypatch, settings):
+def test_a_batch_too_small_to_ever_adapt_is_refused(world, settings):
     model, frozen = load(world.model, stats=world.stats)
-    method, said = make_method(model, "source", **settings | {"batch_size": 16}), []
-    monkeypatch.setattr(functions.log, "warning", lambda text, *values: said.append(text % values))
-    for size in (16, 1):
-        jax.eval_shape(method.step, frozen, method.init(frozen), Batch.of(scenes(size)))
-    assert len(said) == 1 and "gather=16" in said[0]
+    method = make_method(model, "source", **settings | {"batch_size": 16})
+    with pytest.raises(InputError, match="gather=16"):
+        method.step(frozen, method.init(frozen), Batch.of(scenes(1)))
 
 
 def test_a_step_that_learnt_nothing_has_no_loss(attent, world):
@@ -222,11 +206,3 @@ def test_a_step_that_learnt_nothing_has_no_loss(attent, world):
     assert run.column("varied", int, "steps") == [1, 0]
     for name in ("loss", "grad_norm"):
         assert [bool(cell) for cell in run.column(name, table="steps")] == [True, False]
-
-
-def test_a_recipe_is_the_wrappers_that_its_table_lists():
-    choice = choose_method(group_at(RECIPES["fast"].defaults, MethodSettings), Conditions(1))
-    parts = [
-        wrapper.part.split()[0] for wrapper in choice.wrappers if "recolour" not in wrapper.part
-    ]
-    assert parts == [flag_of(name) for name, _ in RECIPES["fast"].wrappers]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import attent_jax
-from attent_jax.methods.wrappers.baseline import with_baseline
+from attent_jax.methods.recording import with_baseline
 from attent_jax.reports.verdict.interval import measured_gain
 from tests.conftest import Run
 from tests.samples import CHECKPOINTS, DATA, HF

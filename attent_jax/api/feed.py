@@ -10,7 +10,7 @@ import numpy as np
 from attent_jax.api.programs import Programs, Report
 from attent_jax.api.saving import Snapshot
 from attent_jax.core.errors import first_line
-from attent_jax.methods.wrappers.collapse import COLLAPSE_WARNING
+from attent_jax.methods.stages.collapse import COLLAPSE_WARNING
 
 log = logging.getLogger(__name__)
 

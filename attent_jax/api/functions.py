@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import flax.linen as nn
@@ -19,7 +18,6 @@ from attent_jax.core.contracts import (
     Batch,
     Frozen,
     Images,
-    Logits,
     Method,
     Model,
     StepInfo,
@@ -33,7 +31,7 @@ from attent_jax.core.states import strongly_typed
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.methods.catalogue import Conditions, Subject, is_narrow
 from attent_jax.methods.choice import MethodChoice, choose_method
-from attent_jax.methods.wrappers.pacing import gathering
+from attent_jax.methods.stages.gather import Gather
 from attent_jax.models.build import build_model
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.parameters import layer_norms
@@ -124,7 +122,8 @@ def _choice(model: Model, settings: Mapping[str, Any]) -> MethodChoice:
     size, seed = group_at(values, ComputeSettings).batch_size, group_at(values, Seeding).seed
     config = getattr(model, "config", None)
     subject = Subject(is_resnet=isinstance(config, ResNetConfig), is_narrow=is_narrow(config))
-    run = Conditions(size, seed, subject=lambda: subject)
+    batches_vary = settings.get("batch_size") is None and Offer.STAGES in offers_of(model)
+    run = Conditions(size, seed, subject=lambda: subject, batches_vary=batches_vary)
     choice = choose_method(group_at(values, MethodSettings), run)
     check_needs(choice.needs, model)
     return choice
@@ -150,11 +149,7 @@ def make_method(model: Model, method: str | None = None, **settings: Any) -> Met
     """
     choice = _choice(model, settings | {"method": method})
     built = choice.build(model)
-    # A recipe's gathering needs the batches' size. If that is not given, each batch tells it.
-    gathers = choice.settings.gather and Offer.STAGES in offers_of(model)
-    gathers = gathers and settings.get("batch_size") is None
-    gathered = cache(lambda size: gathering(choice.build, model, choice.settings.gather, size))  # type: ignore[arg-type]
-    outermost = gathered(1) if gathers else built
+    gathers = any(isinstance(stage, Gather) for stage in choice.stages)
 
     def init(frozen: Frozen) -> Any:
         if missing := sorted(choice.statistics - frozen.statistics.keys()):
@@ -162,25 +157,20 @@ def make_method(model: Model, method: str | None = None, **settings: Any) -> Met
                 f"{choice.settings.method} needs the source's {' and '.join(missing)}: call "
                 "`measure` on clean images, or give `load` the stats of `attent collect`"
             )
-        return strongly_typed(outermost.init(frozen))
+        return strongly_typed(built.init(frozen))
 
     def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
         batch = batch._replace(images=_checked(model, batch.images))
         size = len(batch.rows.gather(batch.rows.mask))
-        too_few = choice.too_few(size)
-        if gathers and too_few:
-            return gathered(size).step(frozen, state, batch)
-        if too_few and choice.wrappers[-1].wrap is not gathering:
+        if not gathers and (too_few := choice.too_few(size)):
             raise InputError(f"{too_few}, and this batch has {size}: give batch_size and gather=16")
-        if not gathers:
-            return built.step(frozen, state, batch)
-        inner, info = built.step(frozen, state.inner, batch)
-        return state.replace(inner=inner), info
+        return built.step(frozen, state, batch)
 
-    def predict(frozen: Frozen, state: Any, images: Images) -> Logits:
-        return outermost.predict(frozen, state, _checked(model, images))
+    def answer(frozen: Frozen, state: Any, images: Images) -> StepInfo:
+        assert built.answer is not None
+        return built.answer(frozen, state, _checked(model, images))
 
-    return outermost._replace(init=init, step=step, predict=predict)
+    return Method.answering(init, step, answer, built.adapted_weights)
 
 
 def measure(

@@ -28,7 +28,7 @@ from attent_jax.data.pipeline import Pipeline, resize_for, small_resize_for
 from attent_jax.engine.jobs import Job
 from attent_jax.methods.catalogue import Conditions
 from attent_jax.methods.choice import choose_method, images_a_step
-from attent_jax.methods.wrappers.drift import read_drift
+from attent_jax.methods.stages.steer import read_drift
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.early import SIGNATURE
 
@@ -72,13 +72,13 @@ class Programs:
 def _drift(model: Any, frozen: Frozen, images: Images) -> Scalar:
     if SIGNATURE not in frozen.statistics:
         return jnp.float32(jnp.nan)
-    return read_drift(model, frozen, Batch.of(images))[0].score
+    return read_drift(model, frozen, Batch.of(images))[1]
 
 
 def _learn(
     model: Model, method: Method, adapts: bool, frozen: Frozen, state: Any, images: Images
 ) -> tuple[Any, Report]:
-    state, (_, metrics) = method.step(frozen, state, Batch.of(images))
+    state, (_, metrics, _) = method.step(frozen, state, Batch.of(images))
     drift = metrics["drift"] if "drift" in metrics else _drift(model, frozen, images)
     return state, Report(drift, metrics.get("adapting", adapts), metrics.get("collapsed", False))
 

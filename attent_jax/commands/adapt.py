@@ -11,7 +11,6 @@ from attent_jax.assembly.planning import check_batch_size
 from attent_jax.assembly.statistics import choose_statistics, read_statistics
 from attent_jax.commands import runs
 from attent_jax.commands.options import Adapt
-from attent_jax.core.choices import in_a_sentence
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.data.twins import CleanFolder
@@ -19,6 +18,7 @@ from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.jobs import Job
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
+from attent_jax.reports.choices import in_a_sentence
 from attent_jax.reports.run_folder import RUN, outcome, read_result
 
 log = logging.getLogger(__name__)

@@ -19,9 +19,9 @@ from attent_jax.core.settings import ComputeSettings, MethodSettings
 from attent_jax.data.corruptions.catalogue import parse_corrupt_flag
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_unsaved
-from attent_jax.methods.auto import gauge
+from attent_jax.methods import drift as gauge
 from attent_jax.methods.choice import choose_method
-from attent_jax.methods.wrappers.drift import read_drift
+from attent_jax.methods.stages.steer import read_drift
 from attent_jax.models.vit.sliced import SlicedViT
 from attent_jax.stats.early import signatures_of
 
@@ -29,13 +29,13 @@ _BATCH_SIZE = 32
 
 
 def _of_many_scenes(model: SlicedViT, frozen: Frozen, batch: Batch) -> Scalar:
-    return read_drift(model, frozen, batch)[0].score
+    return read_drift(model, frozen, batch)[1]
 
 
 def _of_any_scenes(model: SlicedViT, frozen: Frozen, batch: Batch) -> Scalar:
     """Returns the auto recipe's score, which knows how far out one clean scene may lie."""
     signatures, _ = signatures_of(model, frozen.weights, batch.images)
-    view = gauge.view_of(batch, signatures, frozen.statistics)
+    view = gauge.calibrated_view_of(batch, signatures, frozen.statistics)
     return gauge.score(view, gauge.calibrate(frozen.statistics))
 
 

@@ -17,7 +17,6 @@ from attent_jax.assembly.planning import describe_execution, plan_run
 from attent_jax.assembly.statistics import needed_arrays, resizing_conflict, warn_of_weak_statistics
 from attent_jax.commands.options import Adapt
 from attent_jax.commands.scoring import Scorer, entropy_shifts, is_sure_by_chance, scores
-from attent_jax.core.choices import count_choices
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import RUN_FIELDS, identity
@@ -34,11 +33,12 @@ from attent_jax.engine.loop import engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.catalogue import Conditions, Subject
 from attent_jax.methods.choice import MethodChoice, choose_method
-from attent_jax.methods.wrappers.baseline import with_baseline, with_probabilities
-from attent_jax.methods.wrappers.reconstruction import with_reconstruction
+from attent_jax.methods.reconstruction import with_reconstruction
+from attent_jax.methods.recording import with_baseline, with_probabilities
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
 from attent_jax.reports import run_folder as files
+from attent_jax.reports.choices import count_choices
 from attent_jax.reports.figures import save_drift_figure
 from attent_jax.stats.statistics import Statistics
 

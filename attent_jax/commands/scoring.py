@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from attent_jax.commands.smoothing import smoothed
-from attent_jax.core.choices import CHOICES
 from attent_jax.core.logits import Head
 from attent_jax.data.batches import Segment, names_of
 from attent_jax.data.labels.matching import match_label_sets, match_labels
@@ -19,8 +18,9 @@ from attent_jax.data.labels.names import display_names
 from attent_jax.data.streams import first_ids
 from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.loop import Step
-from attent_jax.methods.wrappers.collapse import COLLAPSE_WARNING
+from attent_jax.methods.stages.collapse import COLLAPSE_WARNING
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.reports.choices import with_choice_in_words
 from attent_jax.reports.run_folder import EntropyShift, Prediction
 
 log = logging.getLogger(__name__)
@@ -82,8 +82,7 @@ class Scorer:
         row = {name: None if np.isnan(x) else x.item() for name, x in metrics.items() if not x.ndim}
         if metrics.get("skipped"):  # other steps that learnt nothing give NaN for these
             row |= {"loss": None, "grad_norm": None}
-        if row.get("choice") is not None:
-            row["choice"] = CHOICES[int(metrics["choice"])]
+        row = with_choice_in_words(row)
         row |= {"step": number, "segment": first, "images": len(rows), "error": error}
         after = totals | {name: totals.get(name, 0) + added for name, added in sums.items()}
         return after, answers | {"steps": [row]}

@@ -92,6 +92,15 @@ class Loss(NamedTuple):
 class StepInfo(NamedTuple):
     logits: Float[Array, "batch classes"]
     metrics: dict[str, Array]  # of the global batch, so the same on every device
+    features: Float[Array, "batch width"] | None = None  # of the pass that gave the logits
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> "StepInfo":
+        return cls(outputs.logits, {}, outputs.features)
+
+
+def _no_weights(frozen: Frozen, state: Any) -> Weights:
+    return {}
 
 
 class Method(NamedTuple):
@@ -101,8 +110,21 @@ class Method(NamedTuple):
     step: Callable[[Frozen, Any, Batch], tuple[Any, StepInfo]]
     predict: Callable[[Frozen, Any, Images], Float[Array, "batch classes"]]
     # Laid over the frozen weights, these make the plain model give what `predict` gives.
-    adapted_weights: Callable[[Frozen, Any], Weights] = lambda frozen, state: {}
+    adapted_weights: Callable[[Frozen, Any], Weights] = _no_weights
+    # The logits of `predict`, with the features of the same pass.
+    answer: Callable[[Frozen, Any, Images], StepInfo] | None = None
+
+    @classmethod
+    def answering(
+        cls, init: Callable, step: Callable, answer: Callable, adapted_weights: Any = _no_weights
+    ) -> "Method":
+        """Returns a method whose `predict` gives the logits of `answer`."""
+
+        def predict(frozen: Frozen, state: Any, images: Images) -> Logits:
+            return answer(frozen, state, images).logits
+
+        return cls(init, step, predict, adapted_weights, answer)
 
 
-# Wrappers take this, and not a finished method, so that they can give it an edited model.
+# Stages take this, and not a finished method, so that they can give it an edited model.
 Build = Callable[[Model], Method]

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool
 
 
 class Wrapped(struct.PyTreeNode):
-    """The state of a wrapper: what it keeps itself, and the state of the method inside it."""
+    """The state of a stage: what it keeps itself, and the state of the stages inside it."""
 
     name: str = struct.field(pytree_node=False)
     own: Any
@@ -38,7 +38,7 @@ def plain_name(path: str) -> str:
 def named_arrays(state: Any) -> dict[str, Any]:
     """Returns the leaves in their order, under the names that they are saved with.
 
-    A name starts with its wrapper's, or with "method", and so does not depend on the nesting.
+    A name starts with its stage's, or with "method", and so does not depend on the nesting.
     """
     if isinstance(state, Wrapped):
         return _named(state.name, state.own) | named_arrays(state.inner)

@@ -52,6 +52,7 @@ class Conditions(NamedTuple):
     seed: int = 0
     continual: bool = False  # whether the corruption changes with no reset
     subject: Callable[[], Subject] = Subject  # a function, as few methods need it and it loads them
+    batches_vary: bool = False  # whether a batch may have another size than `batch_size`
 
 
 class Listed(NamedTuple):
@@ -196,7 +197,7 @@ LEARNERS = {
     ),
 }
 
-# Each switches wrappers on, by its settings, and goes before any other method.
+# Each switches stages on, by its settings, and goes before any other method.
 PREFIXES = {
     "recolour": Listed(
         "give the patches and tokens the source's mean and covariance",

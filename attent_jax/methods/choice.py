@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Hashable
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from attent_jax.core.contracts import Build, Loss, Method, Model
@@ -14,9 +13,12 @@ from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import MethodSettings, flag_of, group_at
 from attent_jax.methods import catalogue
 from attent_jax.methods.catalogue import LEARNERS, LOSSES, PREFIXES, STANDALONE, Conditions, Listed
+from attent_jax.methods.chain import Stage, chain
 from attent_jax.methods.descent import Descent
 from attent_jax.methods.outside import load_outside
-from attent_jax.methods.wrappers.catalogue import PRIOR_CORRECTION, WRAPPERS, Wrapper
+from attent_jax.methods.recipes import stages_for
+from attent_jax.methods.stages.gather import Gather
+from attent_jax.methods.stages.head import CorrectPrior
 from attent_jax.models.parameters import PARAMETER_SETS
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.measure import needs_of_statistics
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 # These are leaves of the state. Any other setting is taken to change the compiled step.
 _IN_THE_STATE = {"lr", "momentum", "clip_norm", "seed", "learn_for", "moments", "attent_weight"}
 _IN_THE_STATE |= {"neo_rate", "tfa_mean_weight", "tfa_covariance_weight"}
-_AUTO = RECIPES["auto"].method["method"]
+_AUTO = RECIPES["auto"].defaults["method"]
 # These are of a learner, and not of its `Descent`.
 _OWN_SETTINGS = ("eata_margin", "predictor_rate", "confidence_power")
 
@@ -39,7 +41,7 @@ class MethodChoice(NamedTuple):
     statistics: frozenset[str]  # names of the source statistics that it reads
     needs: Needs
     build: Build
-    wrappers: list[Wrapper]
+    stages: list[Stage]  # from the outermost
     program: Hashable  # equal for choices whose steps differ only in numbers that the state holds
     outside_code: list[str]  # digests of the user's own modules
 
@@ -52,13 +54,13 @@ class MethodChoice(NamedTuple):
 
     @property
     def gives_probabilities(self) -> bool:
-        return PRIOR_CORRECTION not in self.wrappers
+        return CorrectPrior() not in self.stages
 
     def too_few(self, images: int) -> str | None:
         """Names a part that compares a step's images with each other, and lacks enough of them."""
-        for wrapper in reversed(self.wrappers):
-            if images < wrapper.fewest_images:
-                return f"{wrapper.part} needs {wrapper.fewest_images} images a step or more"
+        for stage in self.stages:
+            if images < stage.fewest_images:
+                return f"{stage.flag} needs {stage.fewest_images} images a step or more"
         return None
 
 
@@ -85,7 +87,9 @@ def _look_up(method: str) -> tuple[str, _Parts]:
                 parts.losses[name] = Listed("", "", lambda _, loss=found: loss)
             else:
                 statistics = getattr(found, "needs", ())
-                parts.standalone[name] = Listed("", "", found, statistics=statistics)
+                parts.standalone[name] = Listed(
+                    "", "", partial(_outside, found), statistics=statistics
+                )
         elif not any(name in table for table in tables):
             raise unknown_name("method", name, [known for table in tables for known in table])
         for chosen, table in zip(parts[:4], tables, strict=True):
@@ -116,24 +120,26 @@ def choose_method(settings: MethodSettings, run: Conditions = Conditions()) -> M
         used.update(values)
         return values
 
-    build, statistics, needs = _innermost(name, parts, fill)
+    learner, statistics, needs = _learner(name, parts, fill)
     for prefix, listed in PREFIXES.items():
         if prefix in parts.prefixes:
             fill(listed)
         elif unread := next(filter(given.get, listed.settings(run)), None):
             log.warning(f"{flag_of(unread)} is read only by {prefix}, as in --method {prefix}+tent")
 
-    wrappers = [wrapper for wrapper in WRAPPERS if wrapper.is_on(SimpleNamespace(**used))]
-    for wrapper in wrappers:
-        build = partial(wrapper.wrap, build, **{key: used[key] for key in wrapper.settings})
-        statistics |= frozenset(wrapper.statistics)
-        needs |= needs_of_statistics(wrapper.statistics, wrapper.part)
-        needs |= dict.fromkeys(wrapper.needs, wrapper.part)
-    free = () if any(wrapper.restarts for wrapper in wrappers) else _IN_THE_STATE
-    compiled_in = [(key, value) for key, value in used.items() if key not in free]
-    program: Any = (*compiled_in, *(wrapper.part for wrapper in wrappers), statistics, *parts.code)
     filled = group_at(used, MethodSettings)
-    choice = MethodChoice(filled, statistics, needs, build, wrappers, program, parts.code)
+    stages = stages_for(filled)
+    if step_images > run.batch_size or (settings.gather and run.batches_vary):
+        stages.insert(0, Gather(step_images, None if run.batches_vary else run.batch_size))
+    for stage in reversed(stages):
+        statistics |= frozenset(stage.statistics)
+        needs |= needs_of_statistics(stage.statistics, stage.flag)
+        needs |= dict.fromkeys(stage.needs, stage.flag)
+    free = () if any(stage.restarts for stage in stages) else _IN_THE_STATE
+    compiled_in = [(key, value) for key, value in used.items() if key not in free]
+    program: Any = (*compiled_in, *(type(x).__name__ for x in stages), statistics, *parts.code)
+    build = partial(chain, stages, learner)
+    choice = MethodChoice(filled, statistics, needs, build, stages, program, parts.code)
     if problem := choice.too_few(step_images):
         raise InputError(f"{problem}: add --gather 16")
     return choice
@@ -144,10 +150,10 @@ def images_a_step(settings: MethodSettings, batch_size: int) -> int:
     return batch_size * max(-(-settings.gather // batch_size), 1)
 
 
-def _innermost(
+def _learner(
     name: str, parts: _Parts, fill: Callable[[Listed], dict[str, Any]]
 ) -> tuple[Build, frozenset[str], dict[Offer, str]]:
-    """Returns the method without wrappers, its statistics, and what it needs of a model."""
+    """Returns the method inside all stages, its statistics, and what it needs of a model."""
     descends = bool(parts.losses or parts.learners)
     usual = catalogue.PAPERS_DESCENT if descends else STANDALONE["source"]
     listed = next(iter((parts.learners | parts.standalone).values()), usual)
@@ -159,7 +165,7 @@ def _innermost(
     offers = [Offer.CLASSIFIER, *listed.needs, *attention]
     needs = needs_of_statistics(statistics, name) | dict.fromkeys(offers, name)
     if not descends:
-        return lambda model: _checked(listed.build(model, **arguments)), statistics, needs
+        return partial(listed.build, **arguments), statistics, needs
 
     if listed.params and arguments["params"] not in listed.params:
         raise InputError(f"{name} adapts only --params {min(listed.params)}: give that, or use eta")
@@ -173,7 +179,8 @@ def _innermost(
     return build, statistics, needs | dict.fromkeys(params_need, f"--params {arguments['params']}")
 
 
-def _checked(built: object) -> Method:
-    if not isinstance(built, Method):
+def _outside(build: Build, model: Model) -> Method:
+    if not isinstance(built := build(model), Method):
         raise InputError(f"--method gave a {type(built).__name__}: return an attent_jax.Method")
-    return built
+    # It may be a built-in method with a `predict` of the user's own, which must then answer.
+    return built._replace(answer=None)

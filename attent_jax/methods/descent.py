@@ -119,7 +119,8 @@ class Descent:
             metrics = blank_unless(learns, metrics) | {"kept": kept.count()}
         memories = choose(metrics["skipped"], state.memories, derivative.memories)
         state = state._replace(params=after[0], moments=after[1], memories=memories)
-        return state._replace(steps=state.steps + 1), StepInfo(derivative.outputs.logits, metrics)
+        info = StepInfo(derivative.outputs.logits, metrics, derivative.outputs.features)
+        return state._replace(steps=state.steps + 1), info
 
     def method(self, step: Any = None, own: Callable[[Frozen], Any] = lambda _: None) -> Method:
         """Returns the method with this `step`, which by default answers and then descends."""
@@ -143,11 +144,11 @@ class Descent:
         def plain_step(frozen: Frozen, state: DescentState, batch: Batch) -> Any:
             return self.step_down(state, self.differentiate(frozen, state, batch))
 
-        def predict(frozen: Frozen, state: DescentState, images: Array) -> Array:
+        def answer(frozen: Frozen, state: DescentState, images: Array) -> StepInfo:
             every_row = Rows(jnp.ones(len(images), bool))
-            return self.model(frozen.weights | state.params, images, rows=every_row).logits
+            return StepInfo.of(self.model(frozen.weights | state.params, images, rows=every_row))
 
-        return Method(init, step or plain_step, predict, lambda _, state: state.params)
+        return Method.answering(init, step or plain_step, answer, lambda _, state: state.params)
 
 
 def blank_unless(learnt: Bool[Array, ""], metrics: dict[str, Array]) -> dict[str, Array]:

@@ -1,13 +1,13 @@
 """The baseline: the source model, with no adaptation."""
 
-from attent_jax.core.contracts import Batch, Frozen, Images, Logits, Method, Model, StepInfo
+from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo
 
 
 def source(model: Model) -> Method:
-    def predict(frozen: Frozen, state: None, images: Images) -> Logits:
-        return model(frozen.weights, images).logits
+    def answer(frozen: Frozen, state: None, images: Images) -> StepInfo:
+        return StepInfo.of(model(frozen.weights, images))
 
     def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
-        return state, StepInfo(predict(frozen, state, batch.images), metrics={})
+        return state, answer(frozen, state, batch.images)
 
-    return Method(lambda frozen: None, step, predict)
+    return Method.answering(lambda frozen: None, step, answer)

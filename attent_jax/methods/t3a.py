@@ -61,15 +61,14 @@ def t3a(model: Model, slots: int = 100) -> Method:
         outputs, rows = model(frozen.weights, batch.images), batch.rows
         gathered = map(rows.gather, (outputs.features, outputs.logits, rows.mask))
         supports = _admit(supports, *gathered)
-        return supports, StepInfo(_classify(supports, outputs.features), metrics={})
+        return supports, StepInfo(_classify(supports, outputs.features), {}, outputs.features)
 
-    def predict(
-        frozen: Frozen, supports: Supports, images: Images
-    ) -> Float[Array, "batch classes"]:
-        return _classify(supports, model(frozen.weights, images).features)
+    def answer(frozen: Frozen, supports: Supports, images: Images) -> StepInfo:
+        features = model(frozen.weights, images).features
+        return StepInfo(_classify(supports, features), {}, features)
 
     def adapted_weights(frozen: Frozen, supports: Supports) -> Weights:
         kernel = _prototypes(supports)
         return {"head/kernel": kernel, "head/bias": jnp.zeros(kernel.shape[1])}
 
-    return Method(init, step, predict, adapted_weights)
+    return Method.answering(init, step, answer, adapted_weights)

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from attent_jax.core.contracts import Images, Weights
+from attent_jax.core.contracts import Images, Outputs, Weights
 from attent_jax.core.rows import Rows
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.layers import Tokens
@@ -42,6 +42,11 @@ def signatures_of(
         inputs.append(tokens)
         entropies.append(own)
     return as_signatures(jnp.concatenate(entropies, axis=1)), inputs[-2]
+
+
+def finish_from_early_blocks(model: SlicedViT, weights: Weights, partway: Array) -> Outputs:
+    """Completes the forward pass that `signatures_of` began."""
+    return model.finish(weights, partway, early_blocks(model.config) - 1)
 
 
 def as_signatures(

@@ -88,19 +88,20 @@ def foa(model: Model, seed: int, foa_weight: float) -> Method:
 
         best, mean = jnp.nanargmin(fitness), means.mean(axis=0)
         mean = jnp.where(state.steps > 0, 0.9 * state.mean + 0.1 * mean, mean)
-        info = StepInfo(_shifted_logits(frozen, state, features[best]), {"loss": fitness[best]})
+        logits = _shifted_logits(frozen, state, features[best])
+        info = StepInfo(logits, {"loss": fitness[best]}, features[best])
         after = FoaState(_stored(evolving), candidates[best], mean, state.seed, state.steps + 1)
         return after, info
 
-    def predict(frozen: Frozen, state: FoaState, images: Images) -> Float[Array, "batch classes"]:
+    def answer(frozen: Frozen, state: FoaState, images: Images) -> StepInfo:
         features = with_edits(model, Edits(state.best))(frozen.weights, images).features
-        return _shifted_logits(frozen, state, features)
+        return StepInfo(_shifted_logits(frozen, state, features), {}, features)
 
     def adapted_weights(frozen: Frozen, state: FoaState) -> Weights:
         bias = _shifted_logits(frozen, state, jnp.zeros_like(state.mean))
         return as_weights(Edits(state.best)) | {"head/bias": bias}
 
-    return Method(init, step, predict, adapted_weights)
+    return Method.answering(init, step, answer, adapted_weights)
 
 
 def _shifted_logits(

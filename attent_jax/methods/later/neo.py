@@ -26,13 +26,14 @@ def neo(model: Model, neo_rate: float) -> Method:
         features, images = model(frozen.weights, batch.images).features, batch.rows.count()
         weight = jnp.where(centre.rate > 0, centre.rate, images / (centre.images + images))
         mean = centre.mean + weight * (batch.rows.mean(features) - centre.mean)
-        info = StepInfo(classify(frozen.weights, features - mean), metrics={})
+        info = StepInfo(classify(frozen.weights, features - mean), {}, features)
         return Centre(mean, centre.images + images, centre.rate), info
 
-    def predict(frozen: Frozen, centre: Centre, images: Images) -> Float[Array, "batch classes"]:
-        return classify(frozen.weights, model(frozen.weights, images).features - centre.mean)
+    def answer(frozen: Frozen, centre: Centre, images: Images) -> StepInfo:
+        features = model(frozen.weights, images).features
+        return StepInfo(classify(frozen.weights, features - centre.mean), {}, features)
 
     def adapted_weights(frozen: Frozen, centre: Centre) -> Weights:
         return {"head/bias": classify(frozen.weights, -centre.mean)}
 
-    return Method(init, step, predict, adapted_weights)
+    return Method.answering(init, step, answer, adapted_weights)

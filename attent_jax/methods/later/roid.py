@@ -1,7 +1,5 @@
 """ROID (Marsden, Döbler and Yang 2024): weighted self-training that returns to the source."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,10 +7,8 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import (
     Batch,
-    Build,
     Frozen,
     Method,
-    Model,
     Outputs,
     StepInfo,
     Weights,
@@ -74,20 +70,3 @@ def roid(descent: Descent) -> Method:
         return jax.nn.softmax(jnp.zeros_like(frozen.weights["head/bias"]))
 
     return descent.method(step, uniform)
-
-
-def correcting_the_prior(build: Build, model: Model) -> Method:
-    """Scales the logits by the batch's smoothed prior, which shrinks them all.
-
-    Their softmax is then no probability, so this lies outside every wrapper that takes one.
-    """
-    method = build(model)
-
-    def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
-        state, info = method.step(frozen, state, batch)
-        prior, classes = batch.rows.mean(jax.nn.softmax(info.logits)), info.logits.shape[-1]
-        smoothing = jnp.maximum(1 / batch.rows.count(), 1 / classes) / prior.max()
-        corrected = info.logits * (prior + smoothing) / (1 + smoothing * classes)
-        return state, info._replace(logits=corrected)
-
-    return method._replace(step=step)

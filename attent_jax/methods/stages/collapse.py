@@ -1,4 +1,4 @@
-"""Telling, without labels, that learning has collapsed onto a few classes.
+"""Has learning collapsed onto a few classes? This is told without labels.
 
 Uniform answers prove nothing, because the feed may really show one class. So when the answers turn
 uniform, the last parameters that gave varied ones answer the same images. It is a collapse only if
@@ -6,18 +6,18 @@ theirs are still varied.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from attent_jax.core.contracts import Batch, Build, Frozen, Method, Model, StepInfo, Weights
+from attent_jax.core.contracts import Logits, Weights
 from attent_jax.core.rows import Rows
-from attent_jax.core.states import Wrapped, choose
-from attent_jax.methods.wrappers.wrapping import around
+from attent_jax.core.states import choose
+from attent_jax.methods.chain import Done, Inner, Now, Stage
 
-Logits = Float[Array, "batch classes"]
 Counts = Float[Array, "bins"]
 
 COLLAPSE_WARNING = (
@@ -74,20 +74,26 @@ def _watched(
     return after, collapsed & ~watch.collapsed
 
 
-def watching(build: Build, model: Model, on_collapse: str) -> Method:
-    """Records each collapse of a `Descent`, and under "undo" returns to healthy parameters."""
-    method = build(model)
+@dataclass(frozen=True)
+class WatchForCollapse(Stage):
+    """Records each collapse of a `Descent`. No stage inside it may keep a state."""
 
-    def step(frozen: Frozen, before: Wrapped, batch: Batch) -> tuple[Wrapped, StepInfo]:
+    undoes: bool  # whether it then returns to healthy parameters
+
+    saved_as = "collapse"
+
+    def init(self, now: Now, inner: Inner) -> Watch:
+        return _start_watch(inner.state.params)
+
+    def step(self, watch: Watch, now: Now, inner: Inner) -> tuple[Watch, Done]:
+        images, rows = now.batch[:2]
+
         def answer(params: Weights) -> Logits:
-            return model(frozen.weights | params, batch.images, rows=batch.rows).logits
+            return now.model(now.frozen.weights | params, images, rows=rows).logits
 
-        inner, info = method.step(frozen, before.inner, batch)
-        watch, collapsed = _watched(before.own, before.params, info.logits, batch.rows, answer)
-        if on_collapse == "undo":
-            undone = inner.restarted(watch.healthy, _SLOWER_AFTER_A_COLLAPSE)
-            watch, inner = choose(collapsed, (_start_watch(watch.healthy), undone), (watch, inner))
-        info = info._replace(metrics=info.metrics | {"collapsed": collapsed})
-        return before.replace(own=watch, inner=inner), info
-
-    return around(method, "collapse", lambda _, inner: _start_watch(inner.params), step)
+        state, info, reports = inner.step(now)
+        watch, collapsed = _watched(watch, inner.state.params, info.logits, rows, answer)
+        if self.undoes:
+            undone = state.restarted(watch.healthy, _SLOWER_AFTER_A_COLLAPSE)
+            watch, state = choose(collapsed, (_start_watch(watch.healthy), undone), (watch, state))
+        return watch, Done(state, info, reports).recording(collapsed=collapsed)

@@ -1,30 +1,43 @@
-"""The calibrated drift score. Its limits come from the source's own sample, and so suit any model.
+"""The drift score: whether a batch has shifted, told without labels.
 
 A batch has shifted if its attention signatures lie to one side of the source's, as under one
 corruption, or far out on any side, as under a mix. A feed of one subject does a little of both. How
-much is learnt from the sample's groups of look-alikes: each image, and those nearest in features.
+much is learnt from the source's sample, in which each image and those nearest to it in features
+stand for one subject. So the limits suit any model.
+
+Distances are Mahalanobis distances, in units of a typical clean photo's from the source's mean.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from attent_jax.core.contracts import Batch, Scalar, SourceStatistics
 from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
-from attent_jax.methods.wrappers import drift
+from attent_jax.core.states import choose
+from attent_jax.methods.scenes import FEWEST_SCENES, shares_of_scenes, thumbnails
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.sample import check_size, sample_in
 
+Points = Float[Array, "images numbers"]
+
+FEWEST_IMAGES = math.ceil(FEWEST_SCENES)
+
+_CHANCE = 2.0  # chance may move the mean of n scenes by the root of this over n
+_FARTHEST = 1.5  # so that one odd image cannot carry its batch
+_RIDGE = 0.003
+_PLACING_SCENES = 128  # only its first scenes place a shift, so that a slow change is noticed
 _WIDEST = 2
 _GROUP = 8  # look-alikes that stand for one subject
 _CLEAN_GROUPS, _CLEAN_IMAGES = 0.99, 0.995  # the shares of them that stay within the limits
 
 
 class Limits(NamedTuple):
-    """Distances that clean images stay within, in units of a typical one's."""
+    """The distances that clean images stay within."""
 
     aside: Scalar  # of one subject's mean
     far_subject: Scalar  # of one subject's typical image
@@ -56,8 +69,8 @@ class View(NamedTuple):
         return _mean_of_scenes(values, self.shares, rows)
 
     @property
-    def has_variety(self) -> Array:
-        return self.scenes > drift.FEWEST_SCENES
+    def has_variety(self) -> Bool[Array, ""]:
+        return self.scenes > FEWEST_SCENES
 
 
 def _mean_of_scenes(values: Array, shares: Float[Array, "batch"], rows: Rows) -> Array:
@@ -65,7 +78,21 @@ def _mean_of_scenes(values: Array, shares: Float[Array, "batch"], rows: Rows) ->
     return rows.sum(weighted) / jnp.maximum(rows.sum(shares), 1e-6)
 
 
-def _log_distances(points: Float[Array, "images numbers"]) -> Float[Array, "images"]:
+def whitened(signatures: Points, statistics: SourceStatistics) -> Points:
+    """Puts the source's mean at the origin, and a typical clean photo at a distance of 1."""
+    mean, covariance = statistics[SIGNATURE][0], statistics[SIGNATURE][1:]
+    # A head that never varies must not make the covariance singular.
+    ridge = _RIDGE * jnp.diag(covariance) + 1e-10
+    root = jnp.linalg.cholesky(covariance + jnp.diag(ridge))
+    points = jax.scipy.linalg.solve_triangular(root, (signatures - mean).T, lower=True).T
+    return points / len(mean) ** 0.5
+
+
+def _pulled_in(points: Points) -> Points:
+    return points / jnp.maximum(jnp.linalg.norm(points, axis=1, keepdims=True) / _FARTHEST, 1)
+
+
+def _log_distances(points: Points) -> Float[Array, "images"]:
     return jnp.log(jnp.linalg.norm(points, axis=1) + 1e-6)
 
 
@@ -78,6 +105,7 @@ def _shared(members: Float[Array, "groups members numbers"]) -> Float[Array, "gr
 def likeness_of(
     features: Float[Array, "batch width"], statistics: SourceStatistics, rows: Rows
 ) -> Scalar:
+    """Returns the mean cosine between the features of two different images."""
     units = unit_length(features - sample_in(statistics).features.mean(axis=0))
     count = rows.count()
     return (jnp.sum(rows.sum(units) ** 2) - count) / jnp.maximum(count * (count - 1), 1)
@@ -88,8 +116,8 @@ def calibrate(statistics: SourceStatistics) -> Limits:
     sample = sample_in(statistics)
     features = unit_length(sample.features - sample.features.mean(axis=0))
     _, groups = jax.lax.top_k(jnp.dot(features, features.T, precision="highest"), _GROUP)
-    points = drift.whitened(sample.signatures, statistics[SIGNATURE])
-    shared = jnp.quantile(_shared(drift.pulled_in(points)[groups]), _CLEAN_GROUPS)
+    points = whitened(sample.signatures, statistics)
+    shared = jnp.quantile(_shared(_pulled_in(points)[groups]), _CLEAN_GROUPS)
     distances = _log_distances(points)
     return Limits(
         jnp.sqrt(jnp.maximum(shared, 0)),
@@ -99,30 +127,44 @@ def calibrate(statistics: SourceStatistics) -> Limits:
     )
 
 
-def view_of(
-    batch: Batch, signatures: Float[Array, "batch numbers"], statistics: SourceStatistics
-) -> View:
-    # New images lie further out than those that the covariance was fitted to, by this much.
-    images, numbers = sample_in(statistics).signatures.shape
-    overfit = ((images + 1) / (images - numbers - 2)) ** 0.5
-    points = drift.whitened(signatures, statistics[SIGNATURE]) / overfit
-    small = drift.thumbnails(batch.images)
-    shares = drift.shares_of_scenes(small, batch.rows)
+def view_of(batch: Batch, points: Points) -> View:
+    small = thumbnails(batch.images)
+    shares = shares_of_scenes(small, batch.rows)
     position, true_position, distance, thumbnail = (
         _mean_of_scenes(values, shares, batch.rows)
-        for values in (drift.pulled_in(points), points, _log_distances(points), unit_length(small))
+        for values in (_pulled_in(points), points, _log_distances(points), unit_length(small))
     )
     scenes = batch.rows.sum(shares)
     return View(position, true_position, jnp.exp(distance), thumbnail, scenes, shares)
 
 
-def reach(limits: Limits, *scenes: Scalar) -> Scalar:
-    """Returns how far apart samples of these sizes may lie under one and the same shift."""
-    return jnp.sqrt(sum(limits.aside**2 + drift.CHANCE / jnp.maximum(n, 1) for n in scenes))
+def calibrated_view_of(batch: Batch, signatures: Points, statistics: SourceStatistics) -> View:
+    """Returns the view in the units of the `Limits`."""
+    # New images lie further out than those that the covariance was fitted to, by this much.
+    images, numbers = sample_in(statistics).signatures.shape
+    overfit = ((images + 1) / (images - numbers - 2)) ** 0.5
+    return view_of(batch, whitened(signatures, statistics) / overfit)
+
+
+def reach(aside: Scalar | float, *scenes: Scalar) -> Scalar:
+    """Returns how far apart samples of these sizes may lie under one and the same shift.
+
+    `aside` is how far the choice of subject may move each.
+    """
+    return jnp.sqrt(sum(aside**2 + _CHANCE / jnp.maximum(count, 1) for count in scenes))
 
 
 def score(view: View, limits: Limits) -> Scalar:
     """Returns the drift score. Above 1, the batch has shifted."""
-    aside = jnp.linalg.norm(view.position) / reach(limits, view.scenes)
+    aside = jnp.linalg.norm(view.position) / reach(limits.aside, view.scenes)
     chance = (limits.far_image - limits.far_subject) / jnp.sqrt(jnp.maximum(view.scenes, 1))
     return jnp.maximum(aside * view.has_variety, view.distance / (limits.far_subject + chance))
+
+
+def placed(shift: Any, view: View) -> Any:
+    """Pools the batch into a shift's `position` and `scenes`, until it has enough scenes."""
+    scenes = shift.scenes + view.scenes
+    position = shift.position + view.scenes / scenes * (view.position - shift.position)
+    new, old = (position, scenes), (shift.position, shift.scenes)
+    position, scenes = choose(shift.scenes < _PLACING_SCENES, new, old)
+    return shift._replace(position=position, scenes=scenes)

@@ -8,16 +8,14 @@ from jaxtyping import Array, Bool
 
 from attent_jax.core.contracts import Batch, Frozen, Method, Model, StepInfo
 from attent_jax.core.logits import Head, head_of
-from attent_jax.core.states import Wrapped
+from attent_jax.core.states import named_arrays
 
 
 def _answered_at_rest(before: Any, after: Any) -> Bool[Array, ""]:
     """Returns whether the step between these states answered as the source model."""
-    if not isinstance(after, Wrapped):
-        return jnp.array(False)
-    if after.name == "gather":  # it answers before it learns
-        return _answered_at_rest(before.inner, before.inner)
-    return ~after.own.adapting if after.name in ("steering", "auto") else jnp.array(False)
+    # Gathering answers before it learns.
+    arrays = named_arrays(before if "gather/filled" in named_arrays(before) else after)
+    return ~arrays.get("auto/adapting", arrays.get("steering/adapting", jnp.array(True)))
 
 
 def with_baseline(method: Method, model: Model) -> Method:

@@ -7,10 +7,12 @@ clean image. The logits are no guide: a shift can push them far towards a wrong 
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from attent_jax.core.contracts import Scalar
+from attent_jax.core.contracts import Logits, Scalar
+from attent_jax.core.logits import Head
 from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
 
@@ -24,6 +26,18 @@ def familiarity(features: Features, clean: Features) -> Float[Array, "images"]:
     """Returns each image's cosine to the nearest clean one, about the clean ones' mean."""
     ours, theirs = (unit_length(each - clean.mean(axis=0)) for each in (features, clean))
     return jnp.dot(ours, theirs.T, precision="highest").max(axis=1)
+
+
+def outcomes(logits: Logits, head: Head) -> Float[Array, "images outcomes"]:
+    """Returns each outcome's probability. With independent sigmoids, a "no" is an outcome too."""
+    return jax.nn.softmax(head.choices(logits)).reshape(len(logits), -1)
+
+
+def agreement(
+    logits: Logits, head: Head, known: Float[Array, "outcomes"]
+) -> Float[Array, "images"]:
+    """Returns the probability that each answer has in common with a known one."""
+    return jnp.minimum(outcomes(logits, head), known).sum(axis=1)
 
 
 class Evidence(NamedTuple):

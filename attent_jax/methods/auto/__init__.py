@@ -1,1 +1,0 @@
-"""`--drift auto`: when to adapt, whether to recolour, and what to remember."""

@@ -1,1 +1,0 @@
-"""Wrappers, each of which makes a method out of another. A recipe is a list of them."""
