@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import signal
 from dataclasses import dataclass
 from itertools import count
@@ -184,3 +185,10 @@ def pets(tmp_path_factory):
     """Seven photos in class folders of the 12-class model."""
     names = ["cat/a.png", "cat/b.png", "cat/c.png", "dog/d.png", "dog/e.png", "lynx/f.png"]
     return samples.write_photos(tmp_path_factory.mktemp("pets"), [*names, "lynx/g.png"])
+
+
+@pytest.fixture
+def stored_auto(tmp_path, monkeypatch):
+    """Works in a copy of what `tests/data/make_auto.py` wrote."""
+    monkeypatch.chdir(folder := shutil.copytree(samples.DATA / "stored/2/auto", tmp_path / "auto"))
+    return folder

@@ -1,12 +1,16 @@
 """Odd paths, mended data, damaged work and hostile files cost no work and get one clear line."""
 
 import os
+import resource
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from attent_jax import Adapter
+from attent_jax.core.array_folders import save_arrays
+from attent_jax.core.storage import staged
 from tests.containers import flat, photos, write
 from tests.samples import HF
 
@@ -116,3 +120,28 @@ def test_a_link_to_itself_is_skipped_and_escape_codes_stay_text(attent, tmp_path
     assert "\x1b" not in attent.stderr and r"loop\x1b[2J.png" in attent.stderr
     attent(*adapting(data, tmp_path / "\x1b[31m", "--skip-unreadable"))
     assert "\x1b" not in attent.stdout
+
+
+def test_what_a_killed_command_staged_is_cleared_and_a_live_ones_is_not(tmp_path):
+    script = (
+        "import os, pathlib, sys; from attent_jax.core.storage import staged\n"
+        "with staged(pathlib.Path(sys.argv[1])) as folder: (folder / 'x').touch(); os._exit(9)"
+    )
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 9
+    assert len(list(tmp_path.iterdir())) == 1
+    with staged(tmp_path) as first:
+        (first / "one").touch()
+        with staged(tmp_path) as second:
+            (second / "two").touch()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
+
+
+def test_arrays_that_do_not_fit_fail_before_orbax_starts_its_threads(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            save_arrays(tmp_path / "arrays", {"a": np.random.default_rng(0).random(2**18)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not any(tmp_path.iterdir())

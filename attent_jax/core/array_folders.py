@@ -1,5 +1,6 @@
 """Arrays in Orbax's checkpoint folders."""
 
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from attent_jax.core.paths import (
     temporary_folder,
 )
 
+_BOOKKEEPING_BYTES = 2**17  # Orbax's own files, with room to spare
+
 
 def _checkpointer() -> Any:
     """Returns Orbax's checkpointer for this host alone. By default it waits for the others."""
@@ -26,9 +29,21 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
+def _check_room(folder: Path, tree: Mapping[str, Any]) -> None:
+    """Fails on a full disk before Orbax does, whose other writes would each print a traceback."""
+    import jax
+
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        probe.write(bytes(_BOOKKEEPING_BYTES))
+        for array in jax.tree.leaves(tree):
+            probe.write(bytes(np.asarray(array).nbytes))
+        probe.flush()
+
+
 def save_arrays(path: Path, tree: Mapping[str, Any]) -> None:
     """Writes nested dictionaries of NumPy arrays as an Orbax checkpoint, on host 0's disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    _check_room(path.parent, tree)
     _checkpointer().save(plainly_named(path.parent) / path.name, tree)
     if (note := path / "commit_success.txt").exists():  # Orbax writes the absolute path into it
         note.write_text("Checkpoint commit was successful")
