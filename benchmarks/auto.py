@@ -1,4 +1,4 @@
-"""Measures the auto recipe. Each run is saved as it ends, and is never made twice.
+"""Measures the auto recipe. Each run is saved as it ends, in the folder that `results.py` names.
 
     python benchmarks/auto.py --data DATA --work WORK [PART ...]
     python benchmarks/auto_tables.py
@@ -19,8 +19,9 @@ from unittest.mock import patch
 import jax
 import numpy as np
 import psutil
-from auto_plan import FITTING, METHODS, PARTS, RESULTS, file_of
+from auto_plan import FITTING, METHODS, PARTS, file_of
 from auto_streams import Streams
+from results import runs_folder
 from scipy.special import logsumexp
 
 import attent_jax
@@ -49,6 +50,11 @@ _PATCHES = {
 }
 
 
+def preprocess_of(name):
+    """The plain ViTs were measured with the paper's crop."""
+    return "paper" if name in ("vit-b", "augreg2", "vit-s") else "checkpoint"
+
+
 def prepared(name, options):
     """Returns the arguments of `load`, once the model has its head and its statistics."""
     out, classes = options.work / name, options.work / "names.txt"
@@ -72,6 +78,7 @@ def prepared(name, options):
         classes.write_text("\n".join(seen))
         loading["classes"] = str(classes)
         words += ["--classes", classes]
+    words += ["--preprocess", preprocess_of(name)]
     if not out.exists() or not any(out.glob("*.json")):
         command = [sys.executable, Path(__file__).parents[1] / "run.py", *words, "--out", out]
         subprocess.run([*map(str, command), "--precision", options.precision], check=True)
@@ -88,7 +95,7 @@ class Runner:
         )
         self.frozen, self.method = jax.device_put(frozen), cache(self._method)
         checkpoint = open_model(ModelSettings(loading["model"], classes=loading.get("classes")))
-        self.streams = Streams(options.data, checkpoint)
+        self.streams = Streams(options.data, checkpoint, preprocess_of(name))
 
     def _method(self, name):
         settings = {"batch_size": 16} | METHODS[name]
@@ -126,19 +133,21 @@ def main():
     parser.add_argument("--precision", default="float32")
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     options = parser.parse_args()
-    for folder in (options.work, RESULTS):
-        folder.mkdir(exist_ok=True)
+    options.work /= f"{runs_folder().name}-{options.precision}"
+    for folder in (options.work, runs_folder()):
+        folder.mkdir(exist_ok=True, parents=True)
     runner = {}
     for part in options.parts:
         for model, stream, method in parts[part]:
             file = file_of(model, stream, method)
             claim = options.work / f"{file.stem}.running"  # delete these after a kill
-            if file.exists() or claim.exists():
+            is_made = file.exists() and np.load(file)["precision"] == options.precision
+            if is_made or claim.exists():
                 continue
             claim.touch()
             runner = runner if model in runner else {model: Runner(model, options)}
             arrays = runner[model].run(stream, method)
-            np.savez_compressed(file, **arrays)
+            np.savez_compressed(file, **arrays, precision=options.precision)
             claim.unlink()
             accuracy = 100 * np.mean(arrays["classes"][:, 0] == arrays["labels"])
             print(f"{model}, {stream[:60]}, {method}: {accuracy:.1f}", flush=True)

@@ -3,13 +3,12 @@
 import re
 import zlib
 from itertools import product
-from pathlib import Path
 
 from auto_streams import CLEAN_FRAMES, SCENES
+from results import runs_folder
 
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
 
-RESULTS = Path(__file__).with_name("auto_results")
 AUTO = {"recipe": "auto"}
 METHODS = {
     "source": {"method": "source"},
@@ -124,4 +123,4 @@ PARTS = {
 
 def file_of(model, stream, method):
     name = stream if len(stream) < 100 else f"{stream[:40]} {zlib.crc32(stream.encode()):08x}"
-    return RESULTS / (re.sub(r"[^\w-]+", "_", f"{model} {name} {method}") + ".npz")
+    return runs_folder() / (re.sub(r"[^\w-]+", "_", f"{model} {name} {method}") + ".npz")

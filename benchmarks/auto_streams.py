@@ -34,14 +34,15 @@ class Stream(NamedTuple):
 
 
 class Streams:
-    def __init__(self, data: Path, checkpoint):
-        self.data, self.checkpoint = data, checkpoint
+    def __init__(self, data: Path, checkpoint, preprocess):
+        self.data, self.checkpoint, self.preprocess = data, checkpoint, preprocess
         self.clean, self.part = cache(self._clean), lru_cache(5)(self._part)
         self.order = []  # of the shuffled photos, once they are read
         self.frost = read_frost(str(data / "frost"))
 
     def _clean(self, folder, preprocess=None):
-        opened = open_images(str(self.data / folder), DataSettings(preprocess=preprocess))
+        reading = DataSettings(preprocess=preprocess or self.preprocess, shuffle=True)
+        opened = open_images(str(self.data / folder), reading)
         [segment], model = opened.segments_for(self.checkpoint), self.checkpoint
         first = _REPORTED_PHOTOS + _TUNING_PHOTOS if folder == "imagenet-val" else None
         self.order = segment.order.tolist() if first else self.order

@@ -1,17 +1,19 @@
-"""Prints the tables of docs/auto.md from the saved runs. What has not been run is a dash."""
+"""Updates the tables `results/auto_*.csv` from the runs that `auto.py` has saved."""
 
-import contextlib
+from functools import partial
 
 import auto_plan as plan
 import numpy as np
 from auto_streams import CLEAN_FRAMES
-from recipe import read_results
+from results import NotRunError, if_run, write_table
 
-DASH = "—"
+from attent_jax.core.choices import MapChoice, WeightsChoice
 
 
 def saved(model, stream, method):
-    return np.load(plan.file_of(model, stream, method))
+    if not (file := plan.file_of(model, stream, method)).exists():
+        raise NotRunError(file)
+    return np.load(file)
 
 
 def answers(model, stream, method):
@@ -19,9 +21,6 @@ def answers(model, stream, method):
 
 
 def right(model, stream, method):
-    # The fast recipe's benchmark has the default model's unadapted answers to the same images.
-    if (model, method) == ("vit-b", "source") and not plan.file_of(model, stream, method).exists():
-        return 100.0 * np.array([*read_results()[stream, "source"]["right"]], int)
     return 100.0 * (answers(model, stream, method) == saved(model, stream, method)["labels"])
 
 
@@ -50,9 +49,13 @@ def agreement(model, stream, method="auto"):
     )
 
 
-def steps_that(model, stream, word):
-    chosen = saved(model, stream, "auto")["steps"]["choice"]
-    return f"{np.sum(chosen == 0 if word == 'source' else chosen >= 3)} of {len(chosen)}"
+def one_stream(model, stream):
+    steps = saved(model, stream, "auto")["steps"]
+    recolours = steps["map_choice"] != MapChoice.NONE
+    rests = ~recolours & (steps["weights_choice"] == WeightsChoice.SOURCE)
+    counts = [f"{chosen.sum()} of {len(steps)}" for chosen in (rests, recolours)]
+    runs = (model, [stream])
+    return [accuracy(*runs), gain(*runs), accuracy(*runs, "auto"), *counts]
 
 
 def won_back(streams, method="auto"):
@@ -104,29 +107,24 @@ def cycles():
     )
 
 
-def cell(function, *arguments):
-    with contextlib.suppress(FileNotFoundError, KeyError):
-        return function(*arguments)
-    return DASH
-
-
-def table(header, rows):
-    for row in ([*header], None, *rows):
-        print("|---" * len(header) + "|" if row is None else f"| {' | '.join(row)} |")
-    print()
-
-
 def harm():
     """Lists each single stream that lost two standard errors."""
     runs = {run[:2] for part in plan.PARTS.values() for run in part if "camera" not in run[1]}
-    count, harmed = 0, []
-    for model, stream in sorted(runs):
-        with contextlib.suppress(FileNotFoundError, KeyError):
-            [each] = changes(model, [stream])
-            count += 1
-            if each.mean() < -2 * each.std(ddof=1) / len(each) ** 0.5:
-                harmed.append(f"{model}, {stream}: {signed(each)}")
-    print(f"Harm in {len(harmed)} of {count} streams", *harmed, "", sep="\n")
+    found = {run: if_run(changes, run[0], [run[1]]) for run in sorted(runs)}
+    made = {run: each[0] for run, each in found.items() if len(each)}
+    if len(made) < len(runs) / 2:  # a count of a few streams would flatter
+        raise NotRunError
+    harmed = [
+        f"{model}, {stream}: {signed(each)}"
+        for (model, stream), each in made.items()
+        if each.mean() < -2 * each.std(ddof=1) / len(each) ** 0.5
+    ]
+    return "; ".join([f"{len(harmed)} of {len(made)}", *harmed])
+
+
+def row(*figures):
+    """Each figure is a function and its arguments."""
+    return lambda: [if_run(*figure) for figure in figures]
 
 
 def main():
@@ -146,52 +144,51 @@ def main():
         ("dinov2-pacs", "sketches", [plan.SKETCH]),
         ("dinov2-trailcam", "night", [plan.NIGHT]),
     ]
-    rows = [(m, name, cell(accuracy, m, x), cell(gain, m, x)) for m, name, x in groups]
-    table(("Model", "Streams", "`source`", "Gain"), rows)
-    rows = [
-        (
-            m,
-            x,
-            cell(accuracy, m, [x]),
-            cell(gain, m, [x]),
-            cell(accuracy, m, [x], "auto"),
-            *(cell(steps_that, m, x, word) for word in ("source", "recolour")),
-        )
-        for m, _, streams in groups
-        for x in streams
-        if plan.file_of(m, x, "auto").exists()
-    ]
-    table(("Model", "Stream", "`source`", "Gain", "`auto`", "At rest", "Recoloured"), rows)
-    harm()
-
+    means = {f"{m}, {name}": row((accuracy, m, x), (gain, m, x)) for m, name, x in groups}
+    write_table("auto_gains", ("streams", "source", "gain"), means)
+    each = {f"{m}, {x}": partial(one_stream, m, x) for m, _, streams in groups for x in streams}
+    write_table("auto_streams", ("stream", "source", "gain", "auto", "at rest", "recoloured"), each)
     models = ("vit-b", "vit-s", "augreg2", "siglip")
-    table(
-        ("Model", *plan.CLEAN), [(m, *(cell(agreement, m, x) for x in plan.CLEAN)) for m in models]
-    )
-    print("Clean PACS photos:", cell(agreement, "dinov2-pacs", "photos clean 336"))
-    print("No gate:", *(cell(agreement, "vit-s", x, "no gate") for x in plan.CLEAN[:2]))
-    print("Rare images of the skewed streams:", cell(rare_images))
-    print("Cameras:", cell(won_back, plan.CAMERAS), cell(by_scene, plan.CAMERAS))
-    print(f"Harmed, of {len(plan.CAMERAS)}:", cell(worse_cameras))
-    print("By corruption:", [cell(won_back, plan.CAMERAS[n::4]) for n in range(4)])
-    print("Without own past:", cell(won_back, plan.CAMERAS, "no own past"))
-    print("Visitors:", cell(by_scene, plan.VISITORS))
-    print("Returns:", cell(after_return, plan.RETURNS))
-    print("Of two, with and without memory:", end=" ")
-    print(*(cell(after_return, plan.RETURNS[:2], x) for x in ("auto", "no memory")))
-    print("Sorted noise, always the map:", cell(gain, "vit-s", plan.SORTED[:1], "always the map"))
-    for name in ("no gradient", "no map"):
-        print(f"Skewed fog, {name}:", cell(gain, "vit-s", plan.SKEWED[2:3], name))
-    print("Equal weights:", cell(gain, "vit-s", plan.TUNED_ON, "equal weights", "whole"))
-    print("Long:", cell(cycles))
-    print("One at a time:", cell(gain, "vit-s", short, "one at a time"), "\n")
+    clean = {m: row(*((agreement, m, x) for x in plan.CLEAN)) for m in models}
+    write_table("auto_clean", ("same answers as the source", *plan.CLEAN), clean)
 
-    header = ("", *(stream for _, stream in plan.COMPARED))
-    rivals = ("auto", "fast", "zerosiam", "spa")
-    table(header, [(x, *(cell(gain, m, [s], x) for m, s in plan.COMPARED)) for x in rivals])
+    figures = {
+        "harmed streams": (harm,),
+        "same answers on clean PACS photos": (agreement, "dinov2-pacs", "photos clean 336"),
+        **{
+            f"same answers with no gate, {x}": (agreement, "vit-s", x, "no gate")
+            for x in plan.CLEAN[:2]
+        },
+        "rare images of the skewed streams": (rare_images,),
+        "cameras, answers won back": (won_back, plan.CAMERAS),
+        **{
+            f"cameras, won back under {x}": (won_back, plan.CAMERAS[n::4])
+            for n, x in enumerate(plan.FOUR)
+        },
+        "cameras, won back with no own past": (won_back, plan.CAMERAS, "no own past"),
+        "cameras, gain": (by_scene, plan.CAMERAS),
+        f"cameras harmed, of {len(plan.CAMERAS)}": (worse_cameras,),
+        "visitors, gain": (by_scene, plan.VISITORS),
+        "a return, against the first visit": (after_return, plan.RETURNS),
+        "two returns": (after_return, plan.RETURNS[:2]),
+        "two returns with no memory": (after_return, plan.RETURNS[:2], "no memory"),
+        "sorted noise, always the map": (gain, "vit-s", plan.SORTED[:1], "always the map"),
+        "skewed fog, no gradient": (gain, "vit-s", plan.SKEWED[2:3], "no gradient"),
+        "skewed fog, no map": (gain, "vit-s", plan.SKEWED[2:3], "no map"),
+        "tuning streams, equal weights": (gain, "vit-s", plan.TUNED_ON, "equal weights", "whole"),
+        "the long stream": (cycles,),
+        "one image at a time": (gain, "vit-s", short, "one at a time"),
+    }
+    write_table("auto_feeds", ("figure", "value"), {name: row(x) for name, x in figures.items()})
+
+    def compared(methods, over):
+        return {x: row(*((gain, m, [s], x, over) for m, s in plan.COMPARED)) for x in methods}
+
+    streams = [f"{model}, {stream}" for model, stream in plan.COMPARED]
+    rivals = compared(("auto", "fast", "zerosiam", "spa", "whole"), "source")
+    write_table("auto_others", ("gain of", *streams), rivals)
     parts = ("no gradient", "equal weights", "with attent", "no map", "always the map")
-    table(header, [("whole", *(cell(gain, m, [s], "whole") for m, s in plan.COMPARED))])
-    table(header, [(x, *(cell(gain, m, [s], x, "whole") for m, s in plan.COMPARED)) for x in parts])
+    write_table("auto_ablation", ("change from the whole", *streams), compared(parts, "whole"))
 
 
 if __name__ == "__main__":

@@ -69,6 +69,7 @@ def run_job(name: str, work: Path, torch_python: str) -> dict:
     else:
         command = [sys.executable, HERE.parent / "run.py", *words]
         command += ["--data", work / "photos", "--no-shuffle", "--exif", "ignore"]
+        command += ["--preprocess", "paper"]
     with tempfile.TemporaryDirectory() as cache:  # so that every start is a first one
         caches = {"JAX_COMPILATION_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
         environment = os.environ | caches | (TUNING if name.endswith("-tuned") else {})

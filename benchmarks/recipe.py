@@ -1,4 +1,4 @@
-"""Measures the fast recipe. Each run is added to a file as it ends, and is never made twice.
+"""Measures the fast recipe. Each run is saved as it ends, in the folder that `results.py` names.
 
     python benchmarks/recipe.py --photos VAL --classes IMAGENETTE [PART ...]
     python benchmarks/recipe_tables.py
@@ -10,9 +10,9 @@ others are for tuning. IMAGENETTE is ten class folders, of which the first four 
 import argparse
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
+from results import runs_folder
 
 from attent_jax.assembly.images import open_images
 from attent_jax.assembly.models import open_model
@@ -36,7 +36,7 @@ from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.loop import Engine
 from attent_jax.methods.choice import choose_method
 
-RESULTS = Path(__file__).with_name("recipe_results.jsonl")
+RESULTS = runs_folder() / "recipe.jsonl"
 FAST = {"recipe": "fast"}
 ABLATIONS = {
     "without the token map": FAST | {"recolour": "patches"},
@@ -134,6 +134,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the streams whose name holds this")
     parser.add_argument("parts", nargs="*", default=list(parts()), help=", ".join(parts()))
     options = parser.parse_args()
+    RESULTS.parent.mkdir(exist_ok=True, parents=True)
     checkpoint, group, engines = open_model(ModelSettings()), all_devices(), {}
 
     def run(stream, name):
@@ -167,7 +168,8 @@ def main() -> None:
         streams, names = parts()[part]()
         for stream in streams:
             for name in names:
-                if options.only in stream and (stream, name) not in read_results():
+                saved = read_results().get((stream, name), {})
+                if options.only in stream and saved.get("precision") != options.precision:
                     row = run(stream, name)
                     with RESULTS.open("a") as file:
                         print(json.dumps(row, separators=(",", ":")), file=file)

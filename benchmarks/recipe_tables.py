@@ -1,4 +1,4 @@
-"""Prints the figures of docs/recipe.md from what `recipe.py` has measured so far."""
+"""Updates the tables `results/fast_*.csv` from the runs that `recipe.py` has saved."""
 
 from functools import partial
 
@@ -16,8 +16,15 @@ from recipe import (
     read_results,
     shuffled,
 )
+from results import NotRunError, write_table
 
-RESULTS = read_results()
+
+class Runs(dict):
+    def __missing__(self, key):
+        raise NotRunError(key)
+
+
+RESULTS = Runs(read_results())
 
 
 def right(stream, method):
@@ -27,7 +34,7 @@ def right(stream, method):
         if (name, method) in RESULTS:
             marks = np.array(list(RESULTS[name, method]["right"]), float) * 100
             return marks if " + " in stream else marks[: int(images)]
-    raise KeyError(stream)
+    raise NotRunError(stream)
 
 
 def paired(ours, theirs):
@@ -89,48 +96,42 @@ def one_at_a_time(corruption):
     return [gain(streams), gain(streams, single), gain(streams, single, "fast")]
 
 
-def show(title, cells, rows):
-    print(f"\n{title}")
-    for name in rows:
-        try:
-            print("|", " | ".join(map(str, [name, *cells(name)])), "|")
-        except KeyError:
-            print(f"| {name} | not run |")
+def show(name, header, cells, rows):
+    write_table(f"fast_{name}", header.split(", "), {row: partial(cells, row) for row in rows})
+
+
+def beside_others(name):
+    if name == "roid":
+        for rate in RATES:  # the best is chosen among all of them
+            accuracy(TUNING, rate)
+    return each_and_mean(shuffled(FOUR[:3], 512), best_rate() if name == "roid" else name)
 
 
 def main() -> None:
     show(
-        "Severity 5: source, fast, gain, gain on 64, alarms. Severity 1: source, gain, alarms",
+        "corruptions",
+        "corruption, source, fast, gain, gain on the first 64, shifted batches, "
+        "source at severity 1, gain at severity 1, shifted batches at severity 1",
         lambda name: by_corruption(STANDARD_NAMES if name == "mean" else [name]),
         [*STANDARD_NAMES, "mean"],
     )
-    show("Clean: the source's answers, gain, alarms, highest score", when_clean, CLEAN)
-    show("Sorted: source, gain, varied batches", when_sorted, SORTED)
-    show("Gain batched, one at a time, and the difference", one_at_a_time, FOUR[:3])
-    show(
-        "Against a fresh start: 128 photos, the next 128; then the source's answers; restarts",
-        after_a_change,
-        CHANGES,
-    )
-    for title, streams, names in [
-        ("256 photos", shuffled(FOUR, 256), ABLATIONS),
-        ("512 photos", shuffled(FOUR, 512), ["without any guard"]),
-        ("sorted", SORTED, ["learning from any batch"]),
+    show("clean", "stream, same answers, gain, shifted batches, highest score", when_clean, CLEAN)
+    show("sorted", "stream, source, gain, varied batches", when_sorted, SORTED)
+    show("single", "corruption, batched, one at a time, difference", one_at_a_time, FOUR[:3])
+    against_fresh = "first 128 against a fresh start, next 128, same answers when clean"
+    show("changes", f"stream, {against_fresh}, restarts", after_a_change, CHANGES)
+    for name, streams, variants in [
+        ("ablation", shuffled(FOUR, 256), ABLATIONS),
+        ("unguarded", shuffled(FOUR, 512), ["without any guard"]),
+        ("unvaried", SORTED, ["learning from any batch"]),
     ]:
         cells = partial(each_and_mean, streams, baseline="fast")
-        show(f"Against the recipe, {title}: {FOUR}, mean", cells, names)
-    show(
-        "Without steering: the source's answers, gain",
-        lambda stream: agreement(stream, "without steering"),
-        CLEAN,
-    )
-    show("Accuracy on the tuning streams", lambda name: [accuracy(TUNING, name)], RATES)
-    three = shuffled(FOUR[:3], 512)
-    show(
-        f"Gain: {FOUR[:3]}, mean",
-        lambda name: each_and_mean(three, best_rate() if name == "roid" else name),
-        ["fast", "attent+tent", "roid"],
-    )
+        show(name, f"change from the recipe, {', '.join(streams)}, mean", cells, variants)
+    unsteered = partial(agreement, method="without steering")
+    show("unsteered", "stream, same answers, gain", unsteered, CLEAN)
+    show("roid_rates", "method, accuracy in tuning", lambda x: [accuracy(TUNING, x)], RATES)
+    others = ["fast", "attent+tent", "roid"]
+    show("others", f"gain of, {', '.join(FOUR[:3])}, mean", beside_others, others)
 
 
 if __name__ == "__main__":

@@ -48,12 +48,13 @@ def main() -> int:
             (work / part).mkdir()
             for number, file in enumerate(reference[part]):
                 shutil.copyfile(options.data / file, work / part / f"{number:04}.jpg")
-        attent("collect", "--data", work / "source", "--out", work / "stats", "--exif", "ignore")
+        reading = ("--exif", "ignore", "--preprocess", "paper")
+        attent("collect", "--data", work / "source", "--out", work / "stats", *reading)
         for method, expected in reference["methods"].items():
             run = work / method
             attent(
                 *("adapt", "--data", work / "target", "--stats", work / "stats", "--out", run),
-                *("--method", method, "--lr", reference["lr"], "--no-shuffle", "--exif", "ignore"),
+                *("--method", method, "--lr", reference["lr"], "--no-shuffle", *reading),
             )
             gaps = {
                 name: np.abs(column(run / "steps.csv", name) / expected[name] - 1).max()

@@ -20,7 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("run", type=Path)
-    parser.add_argument("settings", nargs="?", type=json.loads, default={})
+    parser.add_argument("settings", nargs="?", type=json.loads, default={"method": "attent+tent"})
     options = parser.parse_args()
     with (options.run / "predictions.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))

@@ -1,17 +1,19 @@
 """Fits and judges `attent score`'s estimate and interval, on the runs that auto.py has saved.
 
 python benchmarks/verdict.py fit      # on the fitting streams; rewrites estimate.json
-python benchmarks/verdict.py judge    # on all the others
+python benchmarks/verdict.py judge    # on all the others; rewrites results/verdict_*.csv
 """
 
 import argparse
 import json
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import auto_plan as plan
 import numpy as np
+from results import runs_folder, write_table
 from sklearn.linear_model import LogisticRegression
 
 from attent_jax.reports.verdict import estimate
@@ -117,27 +119,30 @@ def by_confidence(pairs):
     return Gain(change, change, change)
 
 
+def judged(guess, cases):
+    truth, gains = np.array([x.gain for x in cases]), [guess(x.pairs) for x in cases]
+    (values, lows, highs), said = np.transpose(gains), np.array(list(map(verdict_on, gains)))
+    right, wrong = (np.where(sign * truth > 0, "helped", "hurt") for sign in (1, -1))
+    is_large, is_loss = abs(truth) > 5, truth < -3
+
+    def share(holds, among):
+        return f"{holds[among].sum()} of {among.sum()}"
+
+    return [
+        f"{abs(values - truth).mean():.1f}",
+        *(share(x, is_large) for x in (said == right, said == wrong, values * truth > 0)),
+        share(said == "helped", is_loss),
+        f"{np.sum((lows <= truth) & (truth <= highs))} of {len(cases)}",
+    ]
+
+
 def judge_estimates(cases):
-    truth = np.array([x.gain for x in cases])
-    models = dict(Counter(x.model for x in cases))
-    print(f"{len(cases)} runs {models}, of which {np.sum(truth < -3)} lost over 3 points")
-    print(sum(bool(estimate.why_no_estimate(x.pairs)) for x in cases), "are outside the conditions")
-    for name, guess in (("estimate", by_estimate), ("confidence", by_confidence)):
-        gains, is_large = [guess(x.pairs) for x in cases], abs(truth) > 5
-        (values, lows, highs), said = np.transpose(gains), np.array(list(map(verdict_on, gains)))
-        right, wrong = (np.where(sign * truth > 0, "helped", "hurt") for sign in (1, -1))
-        print(
-            f"{name}: mean error {abs(values - truth).mean():.1f};",
-            f"of {is_large.sum()} large changes,",
-            f"named {np.sum((said == right)[is_large])},",
-            f"wrong {np.sum((said == wrong)[is_large])},",
-            f"right sign {np.sum((values * truth > 0)[is_large])};",
-            f"helped on a loss {np.sum((said == 'helped') & (truth < -3))};",
-            f"range holds {np.sum((lows <= truth) & (truth <= highs))}",
-        )
-        for each, gain, word, bad in zip(cases, gains, said, wrong, strict=True):
-            if name == "estimate" and word == bad and abs(each.gain) > 3:
-                print(f"  {word} at {gain.value:+.1f}, truly {each.gain:+.1f}:", *each[:3])
+    outside = sum(bool(estimate.why_no_estimate(x.pairs)) for x in cases)
+    print(f"Runs: {dict(Counter(x.model for x in cases))}, of which {outside} have no estimate")
+    header = ["guess", "mean error", "large changes named", "named wrongly", "right sign"]
+    guesses = {"estimate": by_estimate, "confidence": by_confidence}
+    rows = {name: partial(judged, guess, cases) for name, guess in guesses.items()}
+    write_table("verdict_estimate", [*header, "losses called helped", "range holds"], rows)
 
 
 def judge_intervals(cases):
@@ -154,10 +159,9 @@ def judge_intervals(cases):
             found.append(gain.low - 1e-9 <= each.gain <= gain.high + 1e-9)
         if abs(each.gain) > 5:
             settled.append(verdict_on(gains[-1]) == ("helped" if each.gain > 0 else "hurt"))
-    print(
-        f"With {LABELS} labels, in {DRAWS} draws: holds {np.mean(held):.1%}, and on stopping early",
-        f"{np.mean(held_on_stopping):.1%}; settles {np.mean(settled):.0%} of the large changes",
-    )
+    shares = [f"{np.mean(x):.1%}" for x in (held, held_on_stopping, settled)]
+    header = ["draws", "holds", "holds on stopping early", "large changes settled"]
+    write_table("verdict_interval", header, {f"{DRAWS} of {LABELS} labels": lambda: shares})
 
 
 if __name__ == "__main__":
@@ -165,6 +169,8 @@ if __name__ == "__main__":
     parser.add_argument("work", choices=["fit", "judge"])
     if parser.parse_args().work == "fit":
         fit()
-    else:
-        judge_estimates(cases := list(held_out()))
+    elif cases := list(held_out()):
+        judge_estimates(cases)
         judge_intervals(cases)
+    else:
+        parser.error(f"{runs_folder()} has no runs to judge: run auto.py first")
