@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist
 
 from attent_jax import Batch, Frozen, InputError, Method, Outputs, Rows, StepInfo
 from attent_jax.core.choices import MapChoice, WeightsChoice
-from attent_jax.core.logits import Head
 from attent_jax.core.states import named_arrays
 from attent_jax.methods.chain import Done, Inner, Now
 from attent_jax.methods.drift import Limits, View, calibrate, placed, score
@@ -25,6 +24,7 @@ from attent_jax.methods.stages.reports import Answer, Decision, Drift, Past, Rec
 from attent_jax.methods.stages.steer import Place, Steering, course_for
 from attent_jax.methods.stages.weights import LearnFor, LearnShift
 from attent_jax.models.edits import AffineMap
+from attent_jax.models.heads.catalogue import SOFTMAX
 from attent_jax.reports.choices import in_a_sentence, with_choice_in_words
 
 YES, NO = jnp.array(True), jnp.array(False)
@@ -41,7 +41,7 @@ NO_SHIFT = Shift.none(SOURCE, FROZEN.weights)
 class Pairs:
     """A model whose images are pairs of numbers, which are also its features and its logits."""
 
-    config = SimpleNamespace(classes=2, head=Head.SOFTMAX, image_size=1)
+    config = SimpleNamespace(classes=2, head=SOFTMAX.name, image_size=1)
 
     def __init__(self, bias=0):
         self.bias = bias
@@ -222,7 +222,7 @@ def test_familiarity_is_the_cosine_to_the_nearest_clean_image():
 
 def test_agreement_is_the_probability_that_two_answers_share():
     logits = jnp.log(jnp.array([[0.2, 0.8]]))
-    assert agreement(logits, Head.SOFTMAX, jnp.array([0.7, 0.3])) == pytest.approx(0.5, 1e-5)
+    assert agreement(logits, SOFTMAX, jnp.array([0.7, 0.3])) == pytest.approx(0.5, 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ from attent_jax.methods.catalogue import Conditions
 from attent_jax.methods.choice import choose_method, images_a_step
 from attent_jax.methods.stages.steer import read_drift
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.stats.early import SIGNATURE
 
 
@@ -139,7 +140,7 @@ def _assemble(
     aliases = {CONFIGURATION: configurations_with_any_head(checkpoint)}
     job = job_for(checkpoint, chosen, others)._replace(aliases=aliases)
     network = on_one_device(checkpoint, compute, choice.settings.params == "all")
-    method, head = choice.build(network), checkpoint.config.head
+    method, head = choice.build(network), head_of(checkpoint)
     return Programs(
         checkpoint,
         frozen,

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from attent_jax.core.identity import RESIZE_FIELDS, identity
-from attent_jax.core.logits import Head
 from attent_jax.core.resize import PAPER_RESIZE, STRAIGHT_RESIZE
 from attent_jax.core.storage import digest
 from attent_jax.data.batches import Segment
 from attent_jax.data.corruptions.catalogue import counts_as_cifar
 from attent_jax.data.labels.matching import match_labels
 from attent_jax.models.checkpoint import Checkpoint
-from attent_jax.models.heads import with_head_as_stored
+from attent_jax.models.heads.catalogue import SOFTMAX
+from attent_jax.models.heads.reading import with_head_as_stored
 
 
 def _resizes_as_stored(checkpoint: Checkpoint) -> list[dict[str, Any]]:
@@ -38,7 +38,7 @@ def configurations_with_any_resize(checkpoint: Checkpoint) -> set[str]:
 def configurations_with_any_head(checkpoint: Checkpoint) -> set[str]:
     """Adds those of the first release, which put a softmax on one logit and on multi-label ones."""
     stored = with_head_as_stored(checkpoint)
-    softmax = replace(stored, config=replace(stored.config, head=Head.SOFTMAX))
+    softmax = replace(stored, config=replace(stored.config, head=SOFTMAX.name))
     unnamed = replace(softmax, class_names=softmax.class_names or ("LABEL_0",))
     return set().union(*map(configurations_with_any_resize, (checkpoint, softmax, unnamed)))
 

@@ -21,7 +21,7 @@ from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.edits import split_edits
 from attent_jax.models.formats.google_writer import write_npz
 from attent_jax.models.formats.huggingface_writer import is_writable, write_huggingface
-from attent_jax.models.heads import with_head_as_stored
+from attent_jax.models.heads.reading import with_head_as_stored
 from attent_jax.models.vit.config import ViTConfig
 
 ORIGIN, FORMAT_VERSION = "adaptation.json", 1

@@ -18,7 +18,7 @@ from attent_jax.data.labels.numbering import own_classes
 from attent_jax.engine.jobs import Job
 from attent_jax.methods.catalogue import Subject, is_narrow
 from attent_jax.models.checkpoint import Checkpoint
-from attent_jax.models.heads import with_head_understood
+from attent_jax.models.heads.reading import with_head_understood
 from attent_jax.models.load import load_checkpoint, looks_like_model
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.zero_shot import with_zero_shot_head

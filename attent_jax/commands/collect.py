@@ -21,7 +21,6 @@ from attent_jax.commands.options import Collect
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError, unknown_name
 from attent_jax.core.identity import STATISTICS_FIELDS, identity
-from attent_jax.core.logits import Head
 from attent_jax.core.offers import check_needs
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
@@ -37,6 +36,7 @@ from attent_jax.engine.tasks import Outcome, Task, run_task
 from attent_jax.engine.workspace import Layout, Workspace
 from attent_jax.methods.choice import choose_method
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.parameters import layer_norms
 from attent_jax.stats import statistics as stored
 from attent_jax.stats.early import EARLY
@@ -185,7 +185,7 @@ def measurable(
         if not all(segment.dataset.labelled for segment in segments):
             raise InputError("the class means need labels: give class folders, or --labels")
         own = (checkpoint.class_names, checkpoint.config.classes)
-        match: Any = match_label_sets if checkpoint.config.head == Head.SIGMOIDS else match_labels
+        match: Any = match_label_sets if head_of(checkpoint).is_multi_label else match_labels
         return names, [match(segment.dataset, *own) for segment in segments]
     except InputError as error:
         if asked:

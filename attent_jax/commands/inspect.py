@@ -8,7 +8,6 @@ from attent_jax.assembly.images import check_preprocessing, open_images, sample_
 from attent_jax.assembly.models import given_classes, open_model, with_classes_of
 from attent_jax.commands.options import Inspect
 from attent_jax.core.errors import InputError
-from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
@@ -20,6 +19,8 @@ from attent_jax.data.dataset import Dataset
 from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import are_imagenet, display_names
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import HEADS, head_of
+from attent_jax.models.heads.head import Head
 from attent_jax.models.load import looks_like_model
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.vit.config import ViTConfig
@@ -54,11 +55,11 @@ def _few(items: list[str]) -> str:
 def _of_data(settings: Inspect) -> Lines:
     opened = open_images(settings.path, settings.reading)
     # The default model is known well enough, and need not be downloaded.
-    names, count, head = None, imagenet.CLASS_COUNT, Head.SOFTMAX
+    names, count, head = None, imagenet.CLASS_COUNT, HEADS[ViTConfig.head]
     if settings.model.model != DEFAULT_MODEL:
         checkpoint = with_classes_of(opened.datasets[0], open_model(settings.model), settings.model)
         names, count = checkpoint.class_names, checkpoint.config.classes
-        segments, head = opened.segments_for(checkpoint), checkpoint.config.head
+        segments, head = opened.segments_for(checkpoint), head_of(checkpoint)
     else:
         if names := given_classes(settings.model):
             count = len(names)
@@ -92,7 +93,7 @@ def _of_labels(dataset: Dataset, names: tuple[str, ...] | None, count: int, head
     else:
         yield "labels", f"{len(dataset.label_names)} classes"
     try:
-        if head == Head.SIGMOIDS:
+        if head.is_multi_label:
             to_set = match_label_sets(dataset, names, count)
             sets = [f"{x} = {sorted(to_set(n))}" for n, x in enumerate(dataset.label_names or ())]
             yield "matched", _few(sets) or "each image has one class"

@@ -16,11 +16,10 @@ from attent_jax.assembly.models import job_for
 from attent_jax.assembly.planning import describe_execution, plan_run
 from attent_jax.assembly.statistics import needed_arrays, resizing_conflict, warn_of_weak_statistics
 from attent_jax.commands.options import Adapt
-from attent_jax.commands.scoring import Scorer, entropy_shifts, is_sure_by_chance, scores
+from attent_jax.commands.scoring import Scorer, entropy_shifts, is_sure_by_chance
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import RUN_FIELDS, identity
-from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer, check_needs
 from attent_jax.core.storage import write_json
 from attent_jax.data.batches import Segment
@@ -36,6 +35,7 @@ from attent_jax.methods.choice import MethodChoice, choose_method
 from attent_jax.methods.reconstruction import with_reconstruction
 from attent_jax.methods.recording import with_baseline, with_probabilities
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.load import with_classes
 from attent_jax.reports import run_folder as files
 from attent_jax.reports.choices import count_choices
@@ -156,15 +156,15 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
     if settings.baseline:
         method = with_baseline(method, plan.model)
     if settings.smooth:
-        method = with_probabilities(method, config.head)
+        method = with_probabilities(method, head_of(checkpoint))
     recorded = (reconstructs, settings.baseline, bool(settings.smooth))
     program = (choice.program, recorded, config, plan.slicing, compute)
-    engine = engine_for(program, method.step, group, plan.batch_size, config.head)
+    engine = engine_for(program, method.step, group, plan.batch_size, head_of(checkpoint))
     job, names = job_of(settings, inputs), inputs.checkpoint.class_names
 
     def write(folder: Path, outcome: Outcome) -> None:
         totals = outcome.progress.totals
-        is_multi_label = config.head == Head.SIGMOIDS
+        is_multi_label = head_of(checkpoint).is_multi_label
         further = ["present"] * is_multi_label + ["time"] * bool(segments[0].dataset.moment)
         files.write_predictions(folder, outcome.rows("predictions"), further)
         if settings.baseline:
@@ -185,9 +185,9 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
         slicing = {"slice_images": plan.slicing.images, "recomputes": plan.slicing.recompute}
         result = {
             "format_version": files.RUN.format_version,
-            **scores(totals),
+            **scorer.scores(totals),
             "segments": [
-                _describe(part) | scores(totals, n) for n, part in enumerate(scorer.parts)
+                _describe(part) | scorer.scores(totals, n) for n, part in enumerate(scorer.parts)
             ],
             "labels_in_doubt": labels_in_doubt,
             "confidence_is_probability": choice.gives_probabilities,

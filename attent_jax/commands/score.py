@@ -10,7 +10,6 @@ from attent_jax.commands import runs
 from attent_jax.commands.options import Score
 from attent_jax.commands.reopening import FinishedRun
 from attent_jax.core.errors import InputError
-from attent_jax.core.logits import Head
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.core.settings import MethodSettings, ScoringSettings
@@ -22,6 +21,7 @@ from attent_jax.data.labels.numbering import read_numbering
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
+from attent_jax.models.heads.catalogue import SIGMOIDS, SOFTMAX
 from attent_jax.reports.run_folder import BASELINE, RESULT, RUN, STEPS, read_table
 from attent_jax.reports.verdict import to_label
 from attent_jax.reports.verdict.answers import (
@@ -157,7 +157,7 @@ def _classes_of(run: FinishedRun) -> object:
     names, config = run.checkpoint.class_names, run.checkpoint.config
     if are_imagenet(names, config.classes):
         return "ImageNet's"
-    return config.head == Head.SIGMOIDS, list(map(fold, display_names(names, config.classes)))
+    return config.head == SIGMOIDS.name, list(map(fold, display_names(names, config.classes)))
 
 
 def _obstacle_to_estimating(run: FinishedRun, other: FinishedRun | None) -> str | None:
@@ -166,14 +166,14 @@ def _obstacle_to_estimating(run: FinishedRun, other: FinishedRun | None) -> str 
         return "the other run is not this run's unadapted model"
     if any(part["layout"] == "video" for part in run.result["segments"]):
         return "a video's frames are too alike"
-    is_softmax = run.result.get("head", Head.SOFTMAX) == Head.SOFTMAX
+    is_softmax = run.result.get("head", SOFTMAX.name) == SOFTMAX.name
     if not (is_softmax and run.result.get("confidence_is_probability", True)):
         return "the confidences are not those of a softmax"
     return None
 
 
 def _is_multi_label(run: FinishedRun) -> bool:
-    return run.result.get("head") == Head.SIGMOIDS
+    return run.result.get("head") == SIGMOIDS.name
 
 
 def _class_names_and_pictures(

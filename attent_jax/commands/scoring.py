@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from attent_jax.commands.smoothing import smoothed
-from attent_jax.core.logits import Head
 from attent_jax.data.batches import Segment, names_of
 from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import display_names
@@ -20,6 +19,7 @@ from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.loop import Step
 from attent_jax.methods.stages.collapse import COLLAPSE_WARNING
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.reports.choices import with_choice_in_words
 from attent_jax.reports.run_folder import EntropyShift, Prediction
 
@@ -40,8 +40,8 @@ class Scorer:
         self._class_names = display_names(names, count)
         # Under a class mask, the model's outputs are places in the subset.
         self._classes = segments[0].dataset.class_subset or range(count)
-        self._is_multi_label = checkpoint.config.head == Head.SIGMOIDS
-        match: Any = match_label_sets if self._is_multi_label else match_labels
+        self._head = head_of(checkpoint)
+        match: Any = match_label_sets if self._head.is_multi_label else match_labels
         matched = cache(lambda data: match(data, names, count) if data.labelled else None)
         self._to_class = [matched(part.dataset) for part in self.parts]
 
@@ -49,14 +49,12 @@ class Scorer:
         segment, first = self._segments[step.batch.segment], self._first_part[step.batch.segment]
         totals, answers = self._answers(totals, step)
         rows, metrics = answers["predictions"], step.metrics
-        flags = {
-            "images": [True] * len(rows),
-            "labelled": [row.label is not None for row in rows],
-            "wrong": [row.label not in (None, row.present or row.prediction) for row in rows],
-            "unanswered": [row.prediction is None for row in rows],
-        }
-        places = [row.segment for row in rows]
-        sums = {name: np.bincount(places, each, len(self.parts)) for name, each in flags.items()}
+        given = [row.present or row.prediction for row in rows]
+        counts = self._head.tally(given, [row.label for row in rows])
+        counts |= {"images": [1] * len(rows), "unanswered": [x.prediction is None for x in rows]}
+        sums = {name: np.zeros((len(self.parts), *np.shape(x)[1:])) for name, x in counts.items()}
+        for name, each in counts.items():
+            np.add.at(sums[name], [row.segment for row in rows], each)
 
         of_batch: dict[str, Any] = {"skipped": metrics.get("skipped", 0)}
         of_batch["collapses"] = metrics.get("collapsed", 0)
@@ -78,12 +76,12 @@ class Scorer:
             sums[name] = np.zeros((len(self.parts), *np.shape(value)))
             sums[name][first] = value
 
-        error = _share(100 * sum(flags["wrong"]), sum(flags["labelled"]))
+        score = self._head.score({name: np.sum(each, axis=0) for name, each in counts.items()})
         row = {name: None if np.isnan(x) else x.item() for name, x in metrics.items() if not x.ndim}
         if metrics.get("skipped"):  # other steps that learnt nothing give NaN for these
             row |= {"loss": None, "grad_norm": None}
         row = with_choice_in_words(row)
-        row |= {"step": number, "segment": first, "images": len(rows), "error": error}
+        row |= {"step": number, "segment": first, "images": len(rows), **score}
         after = totals | {name: totals.get(name, 0) + added for name, added in sums.items()}
         return after, answers | {"steps": [row]}
 
@@ -94,9 +92,10 @@ class Scorer:
         if "baseline_predictions" in step.metrics:
             every["baseline"] = probabilities = step.metrics["baseline_probabilities"]
             chosen = step.metrics["baseline_predictions"][step.mask]
-            steps["baseline"] = _answered(step, probabilities[step.mask])._replace(
-                predictions=chosen
-            )
+            answered = self._answered(step, probabilities[step.mask])
+            # Probabilities that have rounded to the same number would tie.
+            answers = answered.answers if self._head.is_multi_label else chosen
+            steps["baseline"] = answered._replace(predictions=chosen, answers=answers)
         for table, padded in every.items():
             if (
                 self._smooth
@@ -110,7 +109,7 @@ class Scorer:
                     padded[step.mask], moments, self._smooth, memory[number]
                 )
                 steps[table], totals = (
-                    _answered(step, means),
+                    self._answered(step, means),
                     totals | {f"smoothed_{table}": memory},
                 )
         return totals, {table: self._predictions(each) for table, each in steps.items()}
@@ -120,13 +119,17 @@ class Scorer:
         parts = first + np.searchsorted(first_ids(segment.parts), step.ids, "right") - 1
         names, rows = names_of(segment, step.batch, step.ids.tolist()), []
         answers = (x.tolist() for x in (parts, step.labels, step.predictions, step.confidences))
-        for name, part, label, output, confidence, present in zip(
-            names, *answers, step.present, strict=True
+        for name, part, label, output, confidence, answer in zip(
+            names, *answers, step.answers, strict=True
         ):
-            true, named = to_class(label) if (to_class := self._to_class[part]) else None, None
-            if self._is_multi_label:
-                true = None if true is None else _spelt(true)
-                named = _spelt(self._classes[place] for place in np.flatnonzero(present))
+            true = (
+                self._head.spell_label(to_class(label))
+                if (to_class := self._to_class[part])
+                else None
+            )
+            named = (
+                str(self._head.spell(answer, self._classes)) if self._head.is_multi_label else None
+            )
             if math.isnan(confidence):  # the argmax would be class 0, and right now and then
                 rows.append(Prediction(name, None, "", confidence, true, part))
             else:
@@ -145,28 +148,26 @@ class Scorer:
             ]
         return rows
 
+    def _answered(self, step: Step, probabilities: np.ndarray) -> Step:
+        """Returns the step with the answers that these probabilities give."""
+        top = probabilities.argmax(axis=1), probabilities.max(axis=1)
+        answers = self._head.answers_from(probabilities)
+        return step._replace(predictions=top[0], confidences=top[1], answers=answers)
 
-def _answered(step: Step, probabilities: np.ndarray) -> Step:
-    """Returns the step with the answers that these probabilities give."""
-    top = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    return step._replace(predictions=top[0], confidences=top[1], present=probabilities > 0.5)
-
-
-def _spelt(classes: Iterable[int]) -> str:
-    return ";".join(map(str, sorted(classes))) or "none"
-
-
-def scores(totals: Totals, segments: int | slice = slice(None)) -> dict[str, Any]:
-    """Scores one segment, or all. The error is top-1, in percent, and None without labels."""
-    sums = {name: values[segments].sum().item() for name, values in totals.items()}
-    return {
-        "images": int(sums["images"]),
-        "error": _share(100 * sums["wrong"], sums["labelled"]),
-        "reconstruction": _share(sums.get("reconstruction", math.nan), sums["images"]),
-        "skipped_steps": int(sums["skipped"]),
-        "unanswered": int(sums["unanswered"]),
-        "collapses": int(sums["collapses"]),
-    }
+    def scores(self, totals: Totals, segment: int | None = None) -> dict[str, Any]:
+        """Scores one segment, or all."""
+        chosen = slice(None) if segment is None else [segment]
+        sums = {name: values[chosen].sum(axis=0) for name, values in totals.items()}
+        return {
+            "images": int(sums["images"]),
+            **self._head.score(sums),
+            "reconstruction": _share(
+                float(sums.get("reconstruction", math.nan)), int(sums["images"])
+            ),
+            "skipped_steps": int(sums["skipped"]),
+            "unanswered": int(sums["unanswered"]),
+            "collapses": int(sums["collapses"]),
+        }
 
 
 def is_sure_by_chance(predictions: Iterable[Prediction]) -> bool:

@@ -9,7 +9,7 @@ from attent_jax.core.errors import InputError
 class Offer(StrEnum):
     CLASSIFIER = "classifier"  # its logits come from a trained head
     SOFTMAX = "softmax"  # its classes compete, so that each image has one
-    LINEAR_HEAD = "linear_head"  # they are features @ "head/kernel" + "head/bias"
+    LINEAR_HEAD = "linear_head"  # they are a linear map of its features, whose weights it has
     ATTENTION = "attention"  # it returns attention entropies when asked
     STAGES = "stages"  # it can stop after a block and go on from there, and takes maps
     NUMBERED_BLOCKS = "numbered_blocks"  # the names of its weights tell early from late

@@ -15,10 +15,6 @@ def prediction_entropy(logits: Float[Array, "*batch classes"]) -> Float[Array, "
     return -jnp.sum(jnp.exp(log_p) * log_p, axis=-1)
 
 
-def classify(weights: dict[str, Array], features: Float[Array, "batch width"]) -> Array:
-    return jnp.dot(features, weights["head/kernel"], precision="highest") + weights["head/bias"]
-
-
 def unit_length(vectors: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
     return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 

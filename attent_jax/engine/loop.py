@@ -10,11 +10,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float, Int
 
 from attent_jax.core.contracts import Batch, Frozen, StepInfo
-from attent_jax.core.logits import Head
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose, strongly_typed
 from attent_jax.data.batches import HostBatch
 from attent_jax.engine.device_groups import DeviceGroup
+from attent_jax.models.heads.catalogue import SOFTMAX
+from attent_jax.models.heads.head import Head
 
 _AXIS = "devices"
 
@@ -28,12 +29,12 @@ class Step(NamedTuple):
     batch: HostBatch  # this host's share
     ids: Int[np.ndarray, "images"]
     labels: Int[np.ndarray, "images"]
-    predictions: Int[np.ndarray, "images"]
+    predictions: Int[np.ndarray, "images"]  # the most probable classes
     confidences: Float[np.ndarray, "images"]
     metrics: dict[str, np.ndarray]
     state: Any  # after the step, and still on the devices
     mask: np.ndarray  # which rows of the padded batch they were
-    present: Int[np.ndarray, "images classes"]  # 1 for each that a multi-label head names
+    answers: Int[np.ndarray, "images *shape"]  # whole, in the shape that the head gives them
 
 
 class Inputs(NamedTuple):
@@ -46,23 +47,23 @@ class Inputs(NamedTuple):
     targets: Any = None
 
 
-def parallel_step(
-    step: StepFunction, devices: Sequence[jax.Device], head: Head = Head.SOFTMAX
-) -> Any:
+def parallel_step(step: StepFunction, devices: Sequence[jax.Device], head: Head = SOFTMAX) -> Any:
     """Returns a map from `Frozen`, a state and `Inputs` to the next state and all results."""
 
     def device_step(frozen: Frozen, state: Any, inputs: Inputs) -> Any:
         rows = Rows(inputs.mask, _AXIS)
         after, info = step(frozen, state, Batch(inputs.images, rows, inputs.ids, inputs.targets))
         # One table of 32-bit words, so that it costs one collective.
-        confidences = head.probabilities(info.logits).max(axis=-1).view(jnp.int32)
-        columns = (inputs.mask, inputs.ids, inputs.labels, info.logits.argmax(-1), confidences)
-        table = jnp.stack(columns, axis=1, dtype=jnp.int32)
-        table = rows.gather(
-            jnp.hstack([table, head.present(info.logits)]) if head == Head.SIGMOIDS else table
+        (likeliest, confidences), answers = head.likeliest(info.logits), head.answers(info.logits)
+        columns = (inputs.mask, inputs.ids, inputs.labels, likeliest, confidences.view(jnp.int32))
+        flat = answers.reshape(len(answers), -1).astype(jnp.int32)
+        table = rows.gather(jnp.hstack([jnp.stack(columns, axis=1, dtype=jnp.int32), flat]))
+        table, answers = (
+            table[:, : len(columns)],
+            table[:, len(columns) :].reshape(-1, *answers.shape[1:]),
         )
         # No host knows beforehand whether all the others' images were unreadable too.
-        return choose(table[:, 0].any(), after, state), info.metrics, table
+        return choose(table[:, 0].any(), after, state), info.metrics, table, answers
 
     return jax.pmap(device_step, _AXIS, in_axes=(None, None, 0), out_axes=None, devices=devices)
 
@@ -71,7 +72,7 @@ class Engine:
     """Runs a step over streams. All batches are padded to one shape, so it compiles once."""
 
     def __init__(
-        self, step: StepFunction, group: DeviceGroup, batch_size: int, head: Head = Head.SOFTMAX
+        self, step: StepFunction, group: DeviceGroup, batch_size: int, head: Head = SOFTMAX
     ) -> None:
         self.group, self.batch_size = group, batch_size
         self._step = parallel_step(step, group.devices, head)
@@ -123,7 +124,7 @@ _ENGINES: dict[Hashable, Engine] = {}
 
 
 def engine_for(
-    program: Hashable, step: StepFunction, group: DeviceGroup, size: int, head: Head = Head.SOFTMAX
+    program: Hashable, step: StepFunction, group: DeviceGroup, size: int, head: Head = SOFTMAX
 ) -> Engine:
     """Returns an engine that is shared by all steps of one `program`, so that they compile once."""
     return _ENGINES.setdefault((program, group, size), Engine(step, group, size, head))
@@ -131,12 +132,11 @@ def engine_for(
 
 def _finish(batch: HostBatch, state: Any, results: Any) -> Step:
     # Unlike a transfer, this wait lets a signal through.
-    metrics, table = jax.device_get(jax.tree.map(lambda x: x.block_until_ready(), results))
+    metrics, table, answers = jax.device_get(jax.tree.map(lambda x: x.block_until_ready(), results))
     mask = table[:, 0].astype(bool)
-    columns, present = np.hsplit(table[mask], [5])
-    _, ids, labels, predictions, bits = columns.T.copy()
+    _, ids, labels, predictions, bits = table[mask].T.copy()
     confidences = bits.view(np.float32)
-    return Step(batch, ids, labels, predictions, confidences, metrics, state, mask, present)
+    return Step(batch, ids, labels, predictions, confidences, metrics, state, mask, answers[mask])
 
 
 def run_online(

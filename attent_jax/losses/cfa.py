@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 
 from attent_jax.core.contracts import Loss, Outputs, Scalar, SourceStatistics
-from attent_jax.core.logits import Head
 from attent_jax.core.quantities import squash
 from attent_jax.core.rows import Rows
 from attent_jax.losses.cmd import cmd, norm
+from attent_jax.models.heads.head import Head
 
 _ORDER = 3
 _SPAN = 2.0  # of tanh

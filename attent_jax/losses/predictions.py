@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 
 from attent_jax.core.contracts import Loss, Outputs, Scalar, SourceStatistics
-from attent_jax.core.logits import Head
 from attent_jax.core.quantities import entropy_of
 from attent_jax.core.rows import Rows
 from attent_jax.losses.cmd import cmd
+from attent_jax.models.heads.catalogue import SOFTMAX
+from attent_jax.models.heads.head import Head
 
 _ORDER = 3
 
 
-def tent(head: Head = Head.SOFTMAX) -> Loss:
+def tent(head: Head = SOFTMAX) -> Loss:
     """Tent (Wang et al. 2021; Eq. 4 of the Attent paper): the predictions' mean entropy."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from attent_jax.core.contracts import Loss
-from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
 from attent_jax.losses.attent import attent, attention_entropy
 from attent_jax.losses.cfa import cfa
@@ -23,6 +22,7 @@ from attent_jax.methods.later.spa import spa
 from attent_jax.methods.later.zerosiam import zerosiam
 from attent_jax.methods.source import source
 from attent_jax.methods.t3a import t3a
+from attent_jax.models.heads.head import Head
 
 _ANY_DESCENT = {"momentum": 0.9, "optimizer": "sgd", "learn_from": "any", "on_collapse": "warn"}
 _HEAD, _SOFTMAX = (Offer.LINEAR_HEAD,), (Offer.SOFTMAX,)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from attent_jax.core.contracts import Build, Loss, Method, Model
 from attent_jax.core.errors import InputError, unknown_name
-from attent_jax.core.logits import Head, head_of
 from attent_jax.core.offers import Needs, Offer
 from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import MethodSettings, flag_of, group_at
@@ -19,6 +18,7 @@ from attent_jax.methods.outside import load_outside
 from attent_jax.methods.recipes import stages_for
 from attent_jax.methods.stages.gather import Gather
 from attent_jax.methods.stages.head import CorrectPrior
+from attent_jax.models.heads.catalogue import SOFTMAX, head_of
 from attent_jax.models.parameters import PARAMETER_SETS
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.measure import needs_of_statistics
@@ -158,7 +158,7 @@ def _learner(
     usual = catalogue.PAPERS_DESCENT if descends else STANDALONE["source"]
     listed = next(iter((parts.learners | parts.standalone).values()), usual)
     builders = [partial(loss.build, **fill(loss)) for loss in parts.losses.values()]
-    losses: list[Loss] = [build(Head.SOFTMAX) for build in builders]  # their needs suit any head
+    losses: list[Loss] = [build(SOFTMAX) for build in builders]  # their needs suit any head
     arguments = fill(listed)
     statistics = frozenset(listed.statistics).union(*(loss.needs for loss in losses))
     attention = [Offer.ATTENTION for loss in losses if loss.reads_entropy]

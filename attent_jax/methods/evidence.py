@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from attent_jax.core.contracts import Logits, Scalar
-from attent_jax.core.logits import Head
 from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
+from attent_jax.models.heads.head import Head
 
 Features = Float[Array, "images width"]
 

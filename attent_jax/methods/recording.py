@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from attent_jax.core.contracts import Batch, Frozen, Method, Model, StepInfo
-from attent_jax.core.logits import Head, head_of
 from attent_jax.core.states import named_arrays
+from attent_jax.models.heads.catalogue import head_of
+from attent_jax.models.heads.head import Head
 
 
 def _answered_at_rest(before: Any, after: Any) -> Bool[Array, ""]:

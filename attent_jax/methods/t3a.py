@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo, Weights
-from attent_jax.core.quantities import classify, prediction_entropy, unit_length
+from attent_jax.core.quantities import prediction_entropy, unit_length
+from attent_jax.models.heads.linear import Linear
 
 
 class Supports(NamedTuple):
@@ -51,10 +52,10 @@ def t3a(model: Model, slots: int = 100) -> Method:
     """Returns T3A. A batch joins the supports, labelled by the source, before it is predicted."""
 
     def init(frozen: Frozen) -> Supports:
-        kernel = frozen.weights["head/kernel"]
+        kernel = Linear.of(frozen.weights).kernel
         width, classes = kernel.shape
         empty = Supports(jnp.zeros((classes, slots, width)), jnp.full((classes, slots), jnp.inf))
-        own_logits = classify(frozen.weights, kernel.T)
+        own_logits = Linear.of(frozen.weights).logits(kernel.T)
         return _admit(empty, kernel.T, own_logits, jnp.ones(classes, bool))
 
     def step(frozen: Frozen, supports: Supports, batch: Batch) -> tuple[Supports, StepInfo]:
@@ -69,6 +70,6 @@ def t3a(model: Model, slots: int = 100) -> Method:
 
     def adapted_weights(frozen: Frozen, supports: Supports) -> Weights:
         kernel = _prototypes(supports)
-        return {"head/kernel": kernel, "head/bias": jnp.zeros(kernel.shape[1])}
+        return Linear(kernel, jnp.zeros(kernel.shape[1])).as_weights()
 
     return Method.answering(init, step, answer, adapted_weights)

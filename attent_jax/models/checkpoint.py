@@ -19,6 +19,8 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer
 from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
 from attent_jax.core.storage import fingerprint
+from attent_jax.models.heads.catalogue import HEADS
+from attent_jax.models.heads.linear import BIAS, KERNEL, Linear
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.text_tower import TextTower
 from attent_jax.models.vit.config import ViTConfig
@@ -60,7 +62,7 @@ class Checkpoint:
 
     @property
     def offers(self) -> frozenset[Offer]:
-        is_trained = np.any(np.asarray(self.weights["head/kernel"]))
+        is_trained = np.any(np.asarray(Linear.of(self.weights).kernel))
         return self.config.offers - (set() if is_trained else {Offer.CLASSIFIER})
 
 
@@ -124,7 +126,7 @@ def assemble(
         depth=sum(name.endswith("/attention_norm/scale") for name in arrays),
         heads=heads,
         mlp_width=shape("block_0/mlp_in/bias", 1)[0],
-        classes=shape("head/bias", 1)[0] if "head/kernel" in arrays else 1,
+        classes=shape(BIAS, 1)[0] if KERNEL in arrays else 1,
         class_token="cls" in arrays,
         pre_logits_width=length("pre_logits/bias"),
         registers=length("registers", 2) or 0,
@@ -140,8 +142,8 @@ def assemble(
         raise damaged(source, "rotary positions do not fit its input size or its heads")
     if "token" in config.pooling and config.extra_tokens < 1 + (config.pooling == "two_tokens"):
         raise damaged(source, "a token that it classifies is missing")
-    if "head/kernel" not in arrays:  # enough to collect statistics with
-        empty = {"head/kernel": np.zeros((config.feature_width, 1)), "head/bias": np.zeros(1)}
+    if KERNEL not in arrays:  # enough to collect statistics with
+        empty = {KERNEL: np.zeros((config.feature_width, 1)), BIAS: np.zeros(1)}
         arrays, details = arrays | empty, details | {"class_names": None}
     return checked(source, format, config, arrays, weight_shapes(config), **details)
 
@@ -165,6 +167,8 @@ def checked(
     shapes: Mapping[str, tuple[int, ...]],
     **details: Any,
 ) -> Checkpoint:
+    if config.head not in HEADS:
+        raise unsupported(source, f"the head {config.head!r}")
     if not (all(deviation > 0 for deviation in config.pixel_std) and config.norm_epsilon > 0):
         raise damaged(source, "its pixel deviation and LayerNorm epsilon must be positive")
     names = details.get("class_names")

@@ -24,6 +24,7 @@ from attent_jax.models.formats.torch_layout import (
     read_tensors,
     refuse_oblong,
 )
+from attent_jax.models.heads.linear import Linear
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.text_tower import TOKENIZER_FILES
 from attent_jax.models.vit.positions import resize_positions, sincos_positions
@@ -183,7 +184,7 @@ def _resized(checkpoint: Checkpoint, image_size: int) -> Checkpoint:
 def with_classes(checkpoint: Checkpoint, classes: Sequence[int]) -> Checkpoint:
     """Keeps only these columns of the head, so that no method ever sees the other classes."""
     columns = np.asarray(classes)
-    head = {name: checkpoint.weights[name][..., columns] for name in ("head/kernel", "head/bias")}
+    head = Linear(*(part[..., columns] for part in Linear.of(checkpoint.weights))).as_weights()
     return replace(
         checkpoint,
         config=replace(checkpoint.config, classes=len(columns)),

@@ -12,11 +12,12 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, Model, Outputs, Weights
 from attent_jax.core.identity import RESNET_FIELDS
-from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
-from attent_jax.core.quantities import classify, normalise_pixels
+from attent_jax.core.quantities import normalise_pixels
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import Precision
+from attent_jax.models.heads.catalogue import HEADS, SOFTMAX
+from attent_jax.models.heads.linear import BIAS, KERNEL, Linear
 from attent_jax.models.slicing import Slicing, map_slices
 from attent_jax.models.vit.lean_ops import product_precision, storage
 
@@ -38,12 +39,12 @@ class ResNetConfig:
     norm_epsilon: float = 1e-5
     pixel_mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     pixel_std: tuple[float, ...] = (0.229, 0.224, 0.225)
-    head: Head = Head.SOFTMAX
+    head: str = SOFTMAX.name
 
     @property
     def offers(self) -> frozenset[Offer]:
         always = {Offer.CLASSIFIER, Offer.LINEAR_HEAD, Offer.NUMBERED_BLOCKS}
-        return frozenset(always if self.head == Head.SIGMOIDS else always | {Offer.SOFTMAX})
+        return frozenset(always if HEADS[self.head].is_multi_label else always | {Offer.SOFTMAX})
 
 
 class Unit(NamedTuple):
@@ -83,7 +84,7 @@ def _blocks(config: ResNetConfig) -> Iterator[Block]:
 
 def resnet_shapes(config: ResNetConfig) -> dict[str, tuple[int, ...]]:
     """Returns the canonical layout, which every reader produces and fingerprints are taken of."""
-    shapes = {"head/kernel": (config.widths[-1], config.classes), "head/bias": (config.classes,)}
+    shapes = {KERNEL: (config.widths[-1], config.classes), BIAS: (config.classes,)}
     in_blocks = [unit for block in _blocks(config) for unit in (*block.units, block.shortcut)]
     for unit in filter(None, [_stem(config), *in_blocks]):
         shapes[f"{unit.name}/kernel"] = (unit.side, unit.side, unit.inputs, unit.outputs)
@@ -114,7 +115,7 @@ def resnet_model(config: ResNetConfig, slicing: Slicing, precision: Precision = 
         for part in [stem, *parts]:
             x = (jax.checkpoint(part) if slicing.recompute else part)(x)
         features = x.mean(axis=(1, 2))
-        return Outputs(classify(weights, features), features)
+        return Outputs(Linear.of(weights).logits(features), features)
 
     def model(weights: Weights, images: Images, *, rows: Rows | None = None, **_: bool) -> Outputs:
         if rows is not None:  # the images of a batch depend on each other, and cannot be sliced

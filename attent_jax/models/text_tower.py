@@ -10,9 +10,9 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int
 
-from attent_jax.core.logits import Head
 from attent_jax.core.quantities import unit_length
 from attent_jax.core.settings import Precision
+from attent_jax.models.heads.head import Head
 from attent_jax.models.vit.attention import LeanAttention
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.layers import RANDOM, ZEROS, Block, Dense, LayerNorm

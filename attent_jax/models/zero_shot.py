@@ -20,6 +20,7 @@ from attent_jax.core.progress import progress
 from attent_jax.core.storage import digest, fingerprint, read_npz, replacing
 from attent_jax.models.checkpoint import FIX, Checkpoint, checked_weights, damaged
 from attent_jax.models.formats.torch_layout import read_config
+from attent_jax.models.heads.linear import Linear
 from attent_jax.models.text_tower import TOKENIZER_FILES, TextTower
 from attent_jax.models.vit.config import ViTConfig
 
@@ -57,10 +58,10 @@ def with_zero_shot_head(
             np.savez(opened, kernel=kernel)
     if len(kernel) != config.feature_width:
         raise damaged(tower.folder, "its text and image features differ in width")
-    head = {"head/kernel": jnp.asarray(kernel), "head/bias": jnp.full(len(words), tower.logit_bias)}
+    head = Linear(jnp.asarray(kernel), jnp.full(len(words), tower.logit_bias)).as_weights()
     return replace(
         checkpoint,
-        config=replace(config, classes=len(words), head=tower.head, unit_features=True),
+        config=replace(config, classes=len(words), head=tower.head.name, unit_features=True),
         weights=checkpoint.weights | {name: x.astype(jnp.float32) for name, x in head.items()},
         text_tower=None,  # which frees its memory
         head_fingerprint=key,

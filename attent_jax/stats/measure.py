@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Batch, Frozen, Model, Outputs, StepInfo, Weights
-from attent_jax.core.logits import Head, head_of
 from attent_jax.core.offers import Offer
 from attent_jax.core.quantities import squash
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import HIGHEST_MOMENT
+from attent_jax.models.heads.catalogue import head_of
+from attent_jax.models.heads.head import Head
 from attent_jax.stats.early import EARLY, as_signatures, early_blocks, measure_early
 from attent_jax.stats.fisher import FISHER, merge_fisher, with_fisher
 from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances, merge_moments

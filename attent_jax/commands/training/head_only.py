@@ -16,8 +16,6 @@ from attent_jax.commands.collect import entries_in, usual_statistics, with_step
 from attent_jax.commands.training.model_folder import Start, write_model
 from attent_jax.core.contracts import Frozen, Outputs, Weights
 from attent_jax.core.errors import InputError
-from attent_jax.core.logits import Head
-from attent_jax.core.quantities import classify
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import ComputeSettings
 from attent_jax.data.batches import stream_order
@@ -26,6 +24,8 @@ from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.loop import Step, engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.linear_head import FEWEST_A_CLASS, fit_head
+from attent_jax.models.heads.catalogue import SOFTMAX
+from attent_jax.models.heads.linear import Linear
 from attent_jax.models.load import STATISTICS_FOLDER, load_checkpoint
 from attent_jax.models.parameters import layer_norms
 from attent_jax.stats.measure import (
@@ -88,7 +88,7 @@ def as_task(start: Start) -> Task:
         labels, classes = np.array(list(outcome.rows("labels"))), checkpoint.config.classes
         _refuse_rare_classes(labels, checkpoint.class_names, classes, ", in another --out")
         fit = fit_head(features, labels, settings.reading.seed)
-        head = {"head/kernel": jnp.asarray(fit.kernel), "head/bias": jnp.asarray(fit.bias)}
+        head = Linear(jnp.asarray(fit.kernel), jnp.asarray(fit.bias)).as_weights()
         described = {"images": len(labels), "classes": classes, "penalty": fit.penalty}
         described |= {"held_out_images": fit.held_out, "held_out_accuracy": fit.accuracy}
         write_model(start, checkpoint.weights | head, outcome, folder, head=described)
@@ -113,10 +113,10 @@ def _of_the_head(
 ) -> dict[str, Entry]:
     """Returns the statistics that depend on the head, for which the features are enough."""
     given, every_row = jnp.asarray(features), np.ones(len(labels), bool)
-    outputs, rows = Outputs(classify(head, given), given), Rows(jnp.asarray(every_row))
+    outputs, rows = Outputs(Linear.of(head).logits(given), given), Rows(jnp.asarray(every_row))
     names = sorted(OF_THE_HEAD & STATISTICS.keys())
-    measured = {name: STATISTICS[name].on_devices(outputs, rows, Head.SOFTMAX) for name in names}
-    known = Labels(labels.tolist(), len(head["head/bias"]), every_row)
+    measured = {name: STATISTICS[name].on_devices(outputs, rows, SOFTMAX) for name in names}
+    known = Labels(labels.tolist(), len(Linear.of(head).bias), every_row)
     return add_batch({}, jax.device_get(measured), len(labels), known)
 
 

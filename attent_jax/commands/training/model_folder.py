@@ -10,7 +10,6 @@ from attent_jax.assembly.planning import describe_execution
 from attent_jax.commands.options import Finetune
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
-from attent_jax.core.logits import Head
 from attent_jax.core.resize import STRAIGHT_RESIZE
 from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.storage import write_json
@@ -29,6 +28,8 @@ from attent_jax.models.formats.huggingface_writer import (
     model_type_of,
     write_huggingface,
 )
+from attent_jax.models.heads.catalogue import SOFTMAX
+from attent_jax.models.heads.linear import BIAS, KERNEL
 from attent_jax.models.load import NPZ_IN_FOLDER, STATISTICS_FOLDER
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.network import weight_shapes
@@ -67,9 +68,9 @@ def with_new_head(
     if (model_type := model_type_of(config, pretrained.family)) and not is_token_idle:
         config = replace(config, pooling=FAMILIES[model_type].classified)
     config = replace(config, pre_logits_width=None, projection_width=None, unit_features=False)
-    config = replace(config, classes=classes, head=Head.SOFTMAX)
+    config = replace(config, classes=classes, head=SOFTMAX.name)
     weights = {
-        name: jnp.zeros(shape) if name.startswith("head/") else pretrained.weights[name]
+        name: jnp.zeros(shape) if name in (KERNEL, BIAS) else pretrained.weights[name]
         for name, shape in weight_shapes(config).items()
     }
     new = replace(pretrained, config=config, weights=weights, class_names=names)

@@ -15,6 +15,7 @@ from attent_jax.core.quantities import prediction_entropy
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.descent import Descent, DescentState, entropy_margin
+from attent_jax.models.heads.linear import Linear
 
 _MARGINS = {10: 0.4, 100: 0.1, 1000: 0.05}  # as published, by the number of classes
 _FISHER_WEIGHT = 2000
@@ -63,6 +64,6 @@ def eata(descent: Descent, eata_margin: float | None = None, anchored: bool = Tr
         return descent.step_down(state, derivative, kept)
 
     def nothing_seen(frozen: Frozen) -> Seen:
-        return Seen(jnp.zeros_like(frozen.weights["head/bias"]), jnp.array(False))
+        return Seen(jnp.zeros_like(Linear.of(frozen.weights).bias), jnp.array(False))
 
     return descent.method(step, nothing_seen)

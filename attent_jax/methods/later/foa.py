@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, StepInfo, Weights
-from attent_jax.core.logits import head_of
-from attent_jax.core.quantities import classify
 from attent_jax.models.edits import Edits, as_weights, with_edits
+from attent_jax.models.heads.catalogue import head_of
+from attent_jax.models.heads.linear import BIAS, Linear
 
 _PROMPTS, _CANDIDATES = 3, 28
 _BATCH_OF_THE_WEIGHT = 64  # the published weights are for this many images
@@ -99,7 +99,7 @@ def foa(model: Model, seed: int, foa_weight: float) -> Method:
 
     def adapted_weights(frozen: Frozen, state: FoaState) -> Weights:
         bias = _shifted_logits(frozen, state, jnp.zeros_like(state.mean))
-        return as_weights(Edits(state.best)) | {"head/bias": bias}
+        return as_weights(Edits(state.best)) | {BIAS: bias}
 
     return Method.answering(init, step, answer, adapted_weights)
 
@@ -107,4 +107,6 @@ def foa(model: Model, seed: int, foa_weight: float) -> Method:
 def _shifted_logits(
     frozen: Frozen, state: FoaState, features: Float[Array, "batch width"]
 ) -> Array:
-    return classify(frozen.weights, features + frozen.statistics["features"][0] - state.mean)
+    return Linear.of(frozen.weights).logits(
+        features + frozen.statistics["features"][0] - state.mean
+    )

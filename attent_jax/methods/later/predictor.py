@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Frozen, Logits, Method, Scalar, Weights
-from attent_jax.core.logits import Head
-from attent_jax.core.quantities import classify
 from attent_jax.core.rows import Rows
 from attent_jax.methods.descent import Descent
+from attent_jax.models.heads.head import Head
+from attent_jax.models.heads.linear import Linear
 
 _PREDICTOR = "predictor"
 
@@ -30,7 +30,7 @@ class Predictor:
     @classmethod
     def added_to(cls, descent: Descent, predictor_rate: float) -> "Predictor":
         def select(weights: Weights) -> Weights:
-            width = len(weights["head/kernel"])
+            width = len(Linear.of(weights).kernel)
             return descent.select(weights) | {_PREDICTOR: jnp.zeros((width, width))}
 
         # Under SGD the scale acts twice, on the gradient and on the step.
@@ -39,7 +39,7 @@ class Predictor:
 
     def logits(self, weights: Weights, features: Float[Array, "batch width"]) -> Logits:
         change = jnp.dot(features, weights[_PREDICTOR], precision="highest")
-        return classify(weights, features + self.scale * change)
+        return Linear.of(weights).logits(features + self.scale * change)
 
     def method(self, step: Any, own: Callable[[Frozen], Any] = lambda _: None) -> Method:
         def adapted_weights(_: Frozen, state: Any) -> Weights:

@@ -18,6 +18,7 @@ from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.descent import Descent, DescentState, Scalar
 from attent_jax.methods.later.augmentations import augmented_view
+from attent_jax.models.heads.linear import Linear
 
 Logits = Float[Array, "batch classes"]
 PerImage = Float[Array, "batch"]
@@ -67,6 +68,6 @@ def roid(descent: Descent) -> Method:
         return choose(info.metrics["skipped"], state, after), info
 
     def uniform(frozen: Frozen) -> Float[Array, "classes"]:
-        return jax.nn.softmax(jnp.zeros_like(frozen.weights["head/bias"]))
+        return jax.nn.softmax(jnp.zeros_like(Linear.of(frozen.weights).bias))
 
     return descent.method(step, uniform)

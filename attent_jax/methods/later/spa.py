@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from attent_jax.core.contracts import Batch, Frozen, Method, Outputs, Scalar, StepInfo, Weights
-from attent_jax.core.logits import head_of
 from attent_jax.core.states import choose
 from attent_jax.methods.descent import Descent, DescentState
 from attent_jax.methods.later.predictor import Predictor, taught
+from attent_jax.models.heads.catalogue import head_of
 
 Image = Float[Array, "side side 3"]  # from −1 to 1
 Strengths = Float[Array, "grid grid"]

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from attent_jax.core.contracts import Batch, Frozen, Method, Outputs, Scalar, StepInfo, Weights
-from attent_jax.core.logits import head_of
 from attent_jax.methods.descent import Descent, DescentState
 from attent_jax.methods.later.predictor import Predictor
+from attent_jax.models.heads.catalogue import head_of
 
 
 def zerosiam(descent: Descent, predictor_rate: float, confidence_power: float) -> Method:

@@ -10,6 +10,7 @@ from attent_jax.methods.drift import Limits, View
 from attent_jax.methods.evidence import outcomes
 from attent_jax.methods.scenes import THUMBNAIL
 from attent_jax.methods.stages.reports import Answer, Decision, Drift, Past, Scene
+from attent_jax.models.heads.catalogue import HEADS, head_of
 from attent_jax.stats.early import PATCHES, pooled_moments
 from attent_jax.stats.sample import SAMPLE, sample_in
 
@@ -27,7 +28,7 @@ def compare(past: Past, view: View, limits: Limits) -> Scene:
 def _past_of(now: Now, source: Outputs) -> Past:
     view, (images, rows) = now.reports[Drift].view, now.batch[:2]
     patches = pooled_moments(now.model.patches(now.frozen.weights, images), rows)
-    answers = outcomes(source.logits, now.model.config.head)
+    answers = outcomes(source.logits, head_of(now.model))
     means = view.mean(source.features, rows), view.mean(answers, rows)
     return Past(view.thumbnail, view.true_position, patches, *means)
 
@@ -41,7 +42,7 @@ class Camera(Stage):
         statistics, config = now.frozen.statistics, now.model.config
         signatures, features = sample_in(statistics)
         blank, nowhere = jnp.zeros(THUMBNAIL**2), jnp.zeros(signatures.shape[1])
-        no_answer = jnp.zeros(outcomes(jnp.zeros((1, config.classes)), config.head).size)
+        no_answer = jnp.zeros(outcomes(jnp.zeros((1, config.classes)), HEADS[config.head]).size)
         return Past(blank, nowhere, statistics[PATCHES], features[0], no_answer)
 
     def step(self, past: Past, now: Now, inner: Inner) -> tuple[Past, Done]:

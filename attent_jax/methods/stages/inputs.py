@@ -17,6 +17,7 @@ from attent_jax.methods.stages.decide import pass_if
 from attent_jax.methods.stages.reports import Answer, Decision, Drift, Flag, Recalled, Scene, Shift
 from attent_jax.methods.stages.weights import is_varied
 from attent_jax.models.edits import AffineMap, Edits, as_weights
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.vit.sliced import folded_embedding
 from attent_jax.stats.early import PATCHES, TOKENS, MeanAndCovariance, recoloured_block, tokens_of
 from attent_jax.stats.sample import SAMPLE, sample_in
@@ -103,7 +104,7 @@ class RecolourTokens(_Mapping):
             return own.refitted(now.frozen.statistics[TOKENS], _TOKEN_SHRINKAGE, tokens, rows)
 
         done, rows = inner.step(_behind(own.map, now)), now.batch.rows
-        varied = is_varied(done.info.logits, rows, now.model.config.head)
+        varied = is_varied(done.info.logits, rows, head_of(now.model))
         return jax.lax.cond(varied, refit, lambda: own), done
 
 
@@ -149,7 +150,7 @@ def _merit(outputs: Outputs, now: Now) -> Float[Array, "batch"]:
     """Returns what a map must raise. A scene that was seen clean has an answer to come back to."""
     scene = now.reports[Scene]
     clean = jnp.vstack([sample_in(now.frozen.statistics).features, scene.past.features])
-    with_past = agreement(outputs.logits, now.model.config.head, scene.past.answer)
+    with_past = agreement(outputs.logits, head_of(now.model), scene.past.answer)
     return jnp.where(scene.is_same, with_past, familiarity(outputs.features, clean))
 
 

@@ -8,19 +8,20 @@ from jaxtyping import Array, Bool
 
 from attent_jax.core.choices import WeightsChoice
 from attent_jax.core.contracts import Images, Logits, Model, Outputs, Scalar, StepInfo
-from attent_jax.core.logits import Head, head_of
 from attent_jax.core.offers import Offer, offers_of
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.chain import Done, Inner, Now, Stage
 from attent_jax.methods.descent import blank_unless
 from attent_jax.methods.stages.reports import Answer, Decision, Recalled, Shift
+from attent_jax.models.heads.catalogue import SOFTMAX, head_of
+from attent_jax.models.heads.head import Head
 
 # On corrupted photos, shuffled batches stayed under 0.02 and batches of one class above 0.15.
 _MOST_ALIKE = 0.06
 
 
-def is_varied(logits: Logits, rows: Rows, head: Head = Head.SOFTMAX) -> Bool[Array, ""]:
+def is_varied(logits: Logits, rows: Rows, head: Head = SOFTMAX) -> Bool[Array, ""]:
     """Tells by the mean cosine between two images' predictions, each less the uniform one.
 
     Confident predictions count for more, as a corruption draws doubtful ones to a few classes.

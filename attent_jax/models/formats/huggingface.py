@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from attent_jax.core.logits import Head
 from attent_jax.core.schemas import Count, Positive, schema
 from attent_jax.models import checkpoint as canonical
 from attent_jax.models.checkpoint import Arrays, Checkpoint, damaged, unsupported
@@ -15,6 +14,7 @@ from attent_jax.models.formats import torch_layout
 from attent_jax.models.formats.huggingface_families import FAMILIES, Family
 from attent_jax.models.formats.resnet_layouts import HUGGING_FACE, assemble_resnet
 from attent_jax.models.formats.torch_layout import read_config, take_modules
+from attent_jax.models.heads.catalogue import SIMILARITIES, SOFTMAX
 from attent_jax.models.text_tower import TextEncoder, TextTower
 from attent_jax.models.vit.config import ViTConfig
 
@@ -161,7 +161,7 @@ def _take_text_tower(
     )
     length = canonical.shape_of(folder, arrays, "positions", 2)[0]
     bias = 0.0 if is_clip else float(canonical.take(folder, arrays, "logit_bias")[0])
-    head, padding = Head.SOFTMAX if is_clip else Head.SIMILARITIES, config.get("pad_token_id")
+    head, padding = SOFTMAX if is_clip else SIMILARITIES, config.get("pad_token_id")
     encoder = TextEncoder(sizes, vocabulary, length, is_causal=is_clip)
     return TextTower(encoder, arrays, bias, head, folder, 1 if padding is None else padding)
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from attent_jax.core.logits import Head
 from attent_jax.core.storage import write_json
 from attent_jax.models.checkpoint import Arrays, Checkpoint
 from attent_jax.models.formats import huggingface_families as families
 from attent_jax.models.formats.huggingface_families import FAMILIES, Family
 from attent_jax.models.formats.image_processors import PROCESSOR_FILE, processor_for
 from attent_jax.models.formats.torch_layout import as_tensors
-from attent_jax.models.heads import MULTI_LABEL
+from attent_jax.models.heads.catalogue import head_of
+from attent_jax.models.heads.reading import MULTI_LABEL
 from attent_jax.models.vit.config import ViTConfig
 
 FILES = ("model.safetensors", "config.json", PROCESSOR_FILE)
@@ -72,7 +72,7 @@ def write_huggingface(checkpoint: Checkpoint, folder: Path) -> None:
         "id2label": dict(enumerate(names)),
         "label2id": {name: index for index, name in enumerate(names)},
     }
-    architecture |= {"problem_type": MULTI_LABEL} if config.head == Head.SIGMOIDS else {}
+    architecture |= {"problem_type": MULTI_LABEL} if head_of(checkpoint).is_multi_label else {}
     write_json(folder / FILES[1], architecture)
     processor = {
         "image_processor_type": family.processor["image_processor_type"],

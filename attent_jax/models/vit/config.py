@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from attent_jax.core.identity import VIT_FIELDS
-from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
+from attent_jax.models.heads.catalogue import HEADS, SOFTMAX
 
 Pooling = Literal[
     "token",  # the class token
@@ -39,7 +39,7 @@ class ViTConfig:
     # Of pixels scaled to [0, 1], for each channel.
     pixel_mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     pixel_std: tuple[float, ...] = (0.5, 0.5, 0.5)
-    head: Head = Head.SOFTMAX
+    head: str = SOFTMAX.name
     registers: int = 0  # learnt tokens after the class token; a distillation token is one
     layer_scale: bool = False
     swiglu: bool = False  # in place of the GELU
@@ -80,7 +80,7 @@ class ViTConfig:
     @property
     def offers(self) -> frozenset[Offer]:
         optional = {
-            Offer.SOFTMAX: self.head != Head.SIGMOIDS,
+            Offer.SOFTMAX: not HEADS[self.head].is_multi_label,
             Offer.STAGES: self.depth > 1,
             Offer.CLASS_TOKEN: self.class_token,
             Offer.PROMPTS: self.pooling in ("token", "token_and_mean", "two_tokens"),

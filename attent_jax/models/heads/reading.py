@@ -1,4 +1,4 @@
-"""Heads whose logits are not those of a softmax: one logit for yes or no, and multi-label ones."""
+"""Telling a checkpoint's head: a softmax, one logit for yes or no, or a multi-label one."""
 
 import logging
 from dataclasses import replace
@@ -6,14 +6,14 @@ from dataclasses import replace
 import jax.numpy as jnp
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.logits import Head
 from attent_jax.core.offers import Offer
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import SIGMOIDS
+from attent_jax.models.heads.linear import BIAS, KERNEL
 
 log = logging.getLogger(__name__)
 
 MULTI_LABEL = "multi_label_classification"
-_HEAD = ("head/kernel", "head/bias")
 
 
 def with_head_understood(checkpoint: Checkpoint, model: str) -> Checkpoint:
@@ -30,13 +30,16 @@ def with_head_understood(checkpoint: Checkpoint, model: str) -> Checkpoint:
         log.warning(
             f"{model} is multi-label: each class has its own sigmoid, and is named over 0.5"
         )
-        return replace(checkpoint, config=replace(config, head=Head.SIGMOIDS))
+        return replace(checkpoint, config=replace(config, head=SIGMOIDS.name))
     log.warning(
         f"{model} has one logit, whose sigmoid is taken as class 1, and the rest as class 0"
     )
     # The softmax of (0, z) is the sigmoid of z, so every method is right for it as it stands.
     weights = checkpoint.weights
-    head = {x: jnp.concatenate([jnp.zeros_like(weights[x]), weights[x]], axis=-1) for x in _HEAD}
+    head = {
+        x: jnp.concatenate([jnp.zeros_like(weights[x]), weights[x]], axis=-1)
+        for x in (KERNEL, BIAS)
+    }
     [name] = checkpoint.class_names or ["LABEL_0"]
     return replace(
         checkpoint,
@@ -53,7 +56,7 @@ def with_head_as_stored(checkpoint: Checkpoint) -> Checkpoint:
     return replace(
         checkpoint,
         config=replace(checkpoint.config, classes=1),
-        weights=checkpoint.weights | {x: jnp.diff(checkpoint.weights[x]) for x in _HEAD},
+        weights=checkpoint.weights | {x: jnp.diff(checkpoint.weights[x]) for x in (KERNEL, BIAS)},
         class_names=checkpoint.class_names and checkpoint.class_names[1:],
         has_one_logit=False,
     )

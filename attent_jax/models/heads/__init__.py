@@ -1,0 +1,1 @@
+"""Heads: what a model's features become. `head.py` is the contract, and `catalogue.py` the list."""
