@@ -21,7 +21,7 @@ from measure import measure
 
 from attent_jax.data.listing import list_images
 from attent_jax.models.vit.config import ViTConfig
-from attent_jax.stats.statistics import SHIPPED, load_statistics
+from attent_jax.stored.statistics import SHIPPED, load_statistics
 
 HERE = Path(__file__).parent
 

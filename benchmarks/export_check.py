@@ -15,7 +15,7 @@ from PIL import Image
 from transformers import ViTForImageClassification
 
 from attent_jax import load
-from attent_jax.reports.run_folder import load_params, read_result
+from attent_jax.stored.runs import load_params, read_result
 
 export, run, photos = map(Path, sys.argv[1:])
 files = sorted(photos.rglob("*.JPEG"))[:8]

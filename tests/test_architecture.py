@@ -14,6 +14,7 @@ LAYERS = [
     {"stats"},
     {"losses"},
     {"methods"},
+    {"stored"},
     {"engine"},
     {"assembly", "reports"},
     {"commands", "api"},

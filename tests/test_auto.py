@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from attent_jax import Adapter, Batch, InputError, load, make_method, measure
 from attent_jax.methods.recipes import auto
 from attent_jax.stats import sample
-from attent_jax.stats.statistics import SHIPPED, load_statistics
+from attent_jax.stored.statistics import SHIPPED, load_statistics
 from tests.soak import assert_same_run
 from tests.world import dimmed, glared, plain_outputs, scenes
 

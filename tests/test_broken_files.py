@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 from attent_jax import InputError
 from attent_jax.models.load import load_checkpoint
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.samples import CHECKPOINTS, DATA, HF
 

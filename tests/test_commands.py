@@ -18,7 +18,7 @@ from attent_jax import InputError
 from attent_jax.cli.main import main
 from attent_jax.core.progress import progress
 from attent_jax.core.storage import staged
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.samples import CHECKPOINTS, EXPECTED, HF
 

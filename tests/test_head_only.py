@@ -8,7 +8,7 @@ import scipy.special
 
 from attent_jax.methods.linear_head import fit_head
 from attent_jax.models.load import load_checkpoint
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.families import FAMILIES
 from tests.world import scenes

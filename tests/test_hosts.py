@@ -18,7 +18,7 @@ from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.core.settings import DataSettings
 from attent_jax.data import batches
 from attent_jax.data.pipeline import Pipeline
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.conftest import Run
 from tests.processes import Started, start_hosts, succeed, write_statistics_slowly

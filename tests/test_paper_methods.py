@@ -18,7 +18,7 @@ from attent_jax.methods.catalogue import LEARNERS, LOSSES, STANDALONE
 from attent_jax.methods.choice import choose_method
 from attent_jax.methods.t3a import t3a
 from attent_jax.models.load import load_checkpoint
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.samples import CHECKPOINTS, EXPECTED, HF
 from tests.stock_vit import stock_model

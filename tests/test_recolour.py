@@ -9,7 +9,7 @@ from scipy.linalg import sqrtm
 from attent_jax import Batch, Rows, load, make_method
 from attent_jax.methods.recolouring import transport
 from attent_jax.methods.stages.weights import is_varied
-from attent_jax.stats.statistics import SHIPPED, load_statistics
+from attent_jax.stored.statistics import SHIPPED, load_statistics
 from tests.world import dimmed, plain_outputs, scenes
 
 

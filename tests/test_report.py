@@ -8,8 +8,8 @@ import pytest
 from attent_jax.commands.grids.config import read_config
 from attent_jax.commands.grids.points import departures, folder_of, points_of
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
-from attent_jax.reports.grid_file import Grid, write_grid
 from attent_jax.reports.published import ALEXNET_ERRORS, published
+from attent_jax.stored.grids import Grid, write_grid
 from tests.test_evaluate import entries
 
 

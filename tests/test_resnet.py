@@ -17,7 +17,7 @@ from attent_jax.methods.choice import choose_method
 from attent_jax.models.load import load_checkpoint
 from attent_jax.models.resnet import resnet_model
 from attent_jax.models.slicing import Slicing
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests.samples import CHECKPOINTS, EXPECTED
 
 IMAGES, RESNET = EXPECTED["resnet_images"], CHECKPOINTS / "hf_resnet"

@@ -13,7 +13,7 @@ import pytest
 
 from attent_jax.core import storage
 from attent_jax.engine import tasks
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.conftest import Run
 from tests.samples import CHECKPOINTS, HF
@@ -144,7 +144,7 @@ def test_a_failure_in_the_last_writing_loses_no_step(attent, stream, tmp_path, m
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("attent_jax.reports.run_folder.save_arrays", fail)
+        patch.setattr("attent_jax.stored.runs.save_arrays", fail)
         attent.refuses(*adapting(stream, tmp_path / "run"))
     assert [path.name for path in (tmp_path / "run").iterdir()] == [".unfinished"]
     attent(*adapting(stream, tmp_path / "run"))

@@ -16,7 +16,7 @@ from attent_jax.models.slicing import Slicing
 from attent_jax.models.vit.network import ViT
 from attent_jax.models.vit.sliced import SlicedViT
 from attent_jax.stats import fisher
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests.conftest import Run
 from tests.samples import CHECKPOINTS, EXPECTED, HF
 from tests.soak import assert_same_run, write_stream

@@ -13,7 +13,6 @@ from attent_jax.api.feed import Feed, Status
 from attent_jax.api.functions import PathLike
 from attent_jax.api.images import bits_of, is_one_image, pixels_of
 from attent_jax.api.programs import programs_for
-from attent_jax.api.saving import write_snapshot
 from attent_jax.api.service import DEFAULT_STREAM, Service
 from attent_jax.assembly.exporting import Run, check_exportable, write_adapted
 from attent_jax.assembly.images import check_bits
@@ -22,6 +21,7 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.extras import check_extra
 from attent_jax.core.paths import as_path
 from attent_jax.stats.early import SIGNATURE
+from attent_jax.stored.adapters import write_snapshot
 
 
 @dataclass(frozen=True, eq=False)

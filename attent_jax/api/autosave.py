@@ -9,10 +9,10 @@ from pathlib import Path
 import filelock
 
 from attent_jax.api.feed import Feed
-from attent_jax.api.saving import stream_of_snapshot, write_snapshot
 from attent_jax.core.errors import InputError, first_line
 from attent_jax.core.paths import is_file, is_remote
 from attent_jax.core.storage import STAGING_PREFIX, make_private
+from attent_jax.stored.adapters import stream_of_snapshot, write_snapshot
 
 
 class Autosave:

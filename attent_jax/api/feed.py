@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from attent_jax.api.programs import Programs, Report
-from attent_jax.api.saving import Snapshot
 from attent_jax.core.errors import first_line
 from attent_jax.methods.stages.collapse import COLLAPSE_WARNING
+from attent_jax.stored.adapters import Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,6 @@ from jaxtyping import Array, Bool
 
 from attent_jax.api.functions import PathLike, Seeding, on_one_device
 from attent_jax.assembly import statistics as source
-from attent_jax.assembly.earlier_work import configurations_with_any_head
 from attent_jax.assembly.models import CONFIGURATION, job_for, open_model, subject_of
 from attent_jax.assembly.planning import check_batch_size
 from attent_jax.core import settings as flags
@@ -25,13 +24,14 @@ from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
 from attent_jax.core.states import strongly_typed
 from attent_jax.data.labels.names import display_names
 from attent_jax.data.pipeline import Pipeline, resize_for, small_resize_for
-from attent_jax.engine.jobs import Job
 from attent_jax.methods.catalogue import Conditions
 from attent_jax.methods.choice import choose_method, images_a_step
 from attent_jax.methods.stages.steer import read_drift
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.stats.early import SIGNATURE
+from attent_jax.stored.earlier_releases import configurations_with_any_head
+from attent_jax.stored.jobs import Job
 
 
 @dataclass(frozen=True)

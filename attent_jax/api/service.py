@@ -11,10 +11,10 @@ from attent_jax.api.autosave import Autosave
 from attent_jax.api.feed import Feed, Lesson
 from attent_jax.api.learner import Learner, step
 from attent_jax.api.programs import Programs
-from attent_jax.api.saving import Snapshot, preprocess_of_snapshot, read_snapshot
 from attent_jax.api.stream_names import public_name
 from attent_jax.core.errors import InputError
 from attent_jax.core.settings import Preprocess
+from attent_jax.stored.adapters import Snapshot, preprocess_of_snapshot, read_snapshot
 
 DEFAULT_STREAM = "default"
 _LONGEST_NAME = 200

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from attent_jax.assembly.earlier_work import configurations_with_any_resize
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import RESIZE_FIELDS, identity
 from attent_jax.core.paths import as_path
@@ -15,13 +14,14 @@ from attent_jax.data.dataset import Dataset
 from attent_jax.data.labels.class_files import read_class_names
 from attent_jax.data.labels.names import check_renaming, spoken
 from attent_jax.data.labels.numbering import own_classes
-from attent_jax.engine.jobs import Job
 from attent_jax.methods.catalogue import Subject, is_narrow
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.reading import with_head_understood
 from attent_jax.models.load import load_checkpoint, looks_like_model
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.zero_shot import with_zero_shot_head
+from attent_jax.stored.earlier_releases import configurations_with_any_resize
+from attent_jax.stored.jobs import Job
 
 CONFIGURATION = "model_configuration"
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,10 @@ from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.measure import OF_THE_FEATURES, OF_THE_HEAD
 from attent_jax.stats.sample import SAMPLE, check_size
-from attent_jax.stats.statistics import (
+from attent_jax.stats.statistics import Identity, Statistics
+from attent_jax.stored.statistics import (
     MANIFEST,
-    SHIPPED,
-    SHIPPED_SAMPLE,
-    SHIPPED_SQUASHED,
-    Identity,
-    Statistics,
+    load_shipped,
     load_statistics,
 )
 
@@ -44,24 +40,15 @@ def read_statistics(path: str | None) -> Statistics | None:
     return None if path is None else load_statistics(as_path(path))
 
 
-@cache
-def _load_shipped(are_squashed: bool = False) -> Statistics:
-    if are_squashed:
-        return load_statistics(SHIPPED_SQUASHED)
-    statistics = load_statistics(SHIPPED)
-    sample = load_statistics(SHIPPED_SAMPLE).entries[SAMPLE]
-    return replace(statistics, entries=statistics.entries | {SAMPLE: sample})
-
-
 def shipped_statistics_fit(checkpoint: Checkpoint) -> bool:
-    return not _load_shipped().identity.mismatch(identity_of(checkpoint))
+    return not load_shipped().identity.mismatch(identity_of(checkpoint))
 
 
 def _own_statistics(checkpoint: Checkpoint, resize: Resize | None) -> Statistics:
     folder = checkpoint.statistics_folder
     if folder and (folder / MANIFEST).exists():
         return load_statistics(folder)
-    return _load_shipped(resize == STRAIGHT_RESIZE and shipped_statistics_fit(checkpoint))
+    return load_shipped(resize == STRAIGHT_RESIZE and shipped_statistics_fit(checkpoint))
 
 
 def fitting_statistics(

@@ -15,11 +15,12 @@ from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.data.twins import CleanFolder
 from attent_jax.engine.device_groups import all_devices
-from attent_jax.engine.jobs import Job
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
 from attent_jax.reports.choices import in_a_sentence
-from attent_jax.reports.run_folder import RUN, outcome, read_result
+from attent_jax.reports.outcomes import outcome
+from attent_jax.stored.jobs import Job
+from attent_jax.stored.runs import RUN, read_result
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def adapt(settings: Adapt) -> None:
             result["skipped_steps"],
             result["unanswered"],
         )
-    if result.get("labels_in_doubt"):
+    if result["labels_in_doubt"]:
         log.warning(
             "the model is confident, and right only as often as by chance, so the labels may not "
             "be its classes: see `attent inspect DATA --model M`, --label-names and --first-label"

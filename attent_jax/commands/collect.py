@@ -28,27 +28,28 @@ from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import MethodSettings, group_at
 from attent_jax.data.batches import Segment
 from attent_jax.data.labels.matching import match_label_sets, match_labels
-from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.device_groups import DeviceGroup, all_devices
-from attent_jax.engine.jobs import Job
 from attent_jax.engine.loop import Step, engine_for
 from attent_jax.engine.tasks import Outcome, Task, run_task
-from attent_jax.engine.workspace import Layout, Workspace
+from attent_jax.engine.workspace import Workspace
 from attent_jax.methods.choice import choose_method
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.parameters import layer_norms
-from attent_jax.stats import statistics as stored
 from attent_jax.stats.early import EARLY
 from attent_jax.stats.fisher import FISHER, FISHER_IMAGES
 from attent_jax.stats.measure import STATISTIC_NEEDS, STATISTICS, Labels, add_batch, measuring_step
 from attent_jax.stats.merging import Entry
 from attent_jax.stats.sample import SAMPLE
+from attent_jax.stats.statistics import Statistics
+from attent_jax.stored.checkpoints import Tables
+from attent_jax.stored.jobs import Job
+from attent_jax.stored.states import Totals
+from attent_jax.stored.statistics import STATS, load_statistics, save_statistics
 
 log = logging.getLogger(__name__)
 
 _ALL = (*STATISTICS, *EARLY, SAMPLE, FISHER)
-STATS = Layout(stored.MANIFEST, stored.FORMAT_VERSION, others=(stored.ARRAYS,))
 
 
 def collect(settings: Collect) -> None:
@@ -62,7 +63,7 @@ def collect(settings: Collect) -> None:
     task = collecting(settings, checkpoint, opened, group)
     worked = run_task(task, workspace, settings.execution.checkpoint_every)
     if group.leads:
-        statistics = stored.load_statistics(workspace.out)
+        statistics = load_statistics(workspace.out)
         measured = "Measured" if worked else "Already finished:"
         say(
             f"{measured} {', '.join(statistics.entries)} on {statistics.images} images. The "
@@ -111,8 +112,8 @@ def collecting(
             preprocessing,
             settings.note,
         )
-        statistics = stored.Statistics(whole_entries_in(outcome.progress.totals), *how)
-        stored.save_statistics(statistics, folder, job.as_json())
+        statistics = Statistics(whole_entries_in(outcome.progress.totals), *how)
+        save_statistics(statistics, folder, job.as_json())
 
     step = measuring_step(plan.model, names, layer_norms)
     engine = engine_for((plan.model, frozenset(names)), step, group, plan.batch_size)

@@ -22,8 +22,9 @@ from attent_jax.data.corruptions.catalogue import check_known, parse_corruption
 from attent_jax.data.corruptions.filters import Bytes
 from attent_jax.data.pipeline import resize_and_crop
 from attent_jax.reports.figures import save_recovery_figure
-from attent_jax.reports.run_folder import BASELINE, read_result, write_csv
 from attent_jax.reports.verdict.answers import Answers, read_answers
+from attent_jax.stored.runs import BASELINE, read_result
+from attent_jax.stored.tables import write_csv
 
 # Those of scikit-image's bundled photos that are free of copyright.
 _PHOTOS = ("chelsea", "coffee", "rocket", "astronaut", "camera", "coins")

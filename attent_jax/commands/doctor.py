@@ -27,13 +27,13 @@ from attent_jax.core.settings import ModelSettings
 from attent_jax.core.storage import STAGING_PREFIX, check_folder, replacing
 from attent_jax.core.version import __version__
 from attent_jax.data.batches import load_batches
-from attent_jax.engine.checkpoints import read_state, write_state
 from attent_jax.engine.device_groups import DeviceGroup, all_devices
 from attent_jax.engine.devices import matmul_precision, unused_accelerator
 from attent_jax.engine.hosts import id_of
 from attent_jax.engine.launch import forgotten_flag
 from attent_jax.engine.workspace import check_shared
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.stored.states import read_state, write_state
 
 _SECONDS_TO_READ, _MOST_READ = 10, 4096
 _TOLERANCE = 1e-3  # of the update's length

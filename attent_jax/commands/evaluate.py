@@ -23,19 +23,14 @@ from attent_jax.core.paths import REQUESTS_AT_ONCE, as_path
 from attent_jax.core.progress import say
 from attent_jax.core.storage import digest
 from attent_jax.data.batches import map_ahead
+from attent_jax.engine.agreement import check_agreement
 from attent_jax.engine.device_groups import DeviceGroup, all_devices, local_groups
-from attent_jax.engine.jobs import Job, check_agreement
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import check_shared
 from attent_jax.reports import paper
 from attent_jax.reports.evaluation import write_report
-from attent_jax.reports.grid_file import (
-    CELLS,
-    Grid,
-    check_evaluation_folder,
-    stored_points,
-    write_grid,
-)
+from attent_jax.stored.grids import CELLS, Grid, check_evaluation_folder, stored_points, write_grid
+from attent_jax.stored.jobs import Job
 
 
 def evaluate(settings: Evaluate) -> None:

@@ -24,7 +24,7 @@ from attent_jax.data.pipeline import resize_for
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import with_classes
-from attent_jax.reports.run_folder import load_params
+from attent_jax.stored.runs import load_params
 
 _CHECKED_IMAGES, _BATCH_SIZE = 256, 8
 _TOLERANCE = 1e-2  # of a logit; rounding gives a hundredth of this

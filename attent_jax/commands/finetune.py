@@ -10,10 +10,10 @@ from attent_jax.assembly.models import (
     open_model,
     open_weights,
 )
-from attent_jax.commands.collect import STATS, collecting
+from attent_jax.commands.collect import collecting
 from attent_jax.commands.options import Collect, Finetune
 from attent_jax.commands.training import all_weights, head_only
-from attent_jax.commands.training.model_folder import MODEL, Start, read_record, with_new_head
+from attent_jax.commands.training.model_folder import Start, with_new_head
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import FINETUNING_FIELDS, identity
 from attent_jax.core.paths import as_path
@@ -23,11 +23,13 @@ from attent_jax.data.dataset import Dataset
 from attent_jax.data.labels.matching import match_labels
 from attent_jax.data.labels.numbering import own_classes
 from attent_jax.engine.device_groups import all_devices
-from attent_jax.engine.jobs import Job
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
 from attent_jax.models.load import STATISTICS_FOLDER
 from attent_jax.stats.sample import SAMPLE_IMAGES
+from attent_jax.stored.jobs import Job, read_job
+from attent_jax.stored.models import MODEL
+from attent_jax.stored.statistics import STATS
 
 _MOST_CLASSES = 100_000
 _FEWEST_MEASURED, _MOST_MEASURED = 1000, 50_000  # images for the statistics, if there are so many
@@ -56,7 +58,7 @@ def finetune(settings: Finetune) -> None:
     task = (head_only if settings.training.head_only else all_weights).as_task(start)
     task = task._replace(tensorboard=settings.tensorboard)
     worked = run_task(task, workspace, settings.execution.checkpoint_every)
-    record = group.share(read_record(workspace.out) if group.leads else None)[0]
+    record = group.share(read_job(workspace.out / MODEL.mark, MODEL) if group.leads else None)[0]
     if not settings.training.head_only and record.get("has_statistics"):
         worked |= _collect(start, opened, workspace.out)
     if not group.leads:

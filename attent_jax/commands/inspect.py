@@ -24,8 +24,9 @@ from attent_jax.models.heads.head import Head
 from attent_jax.models.load import looks_like_model
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.vit.config import ViTConfig
-from attent_jax.reports.run_folder import RESULT, outcome, read_result
-from attent_jax.stats.statistics import MANIFEST, load_statistics
+from attent_jax.reports.outcomes import outcome
+from attent_jax.stored.runs import RESULT, read_result
+from attent_jax.stored.statistics import MANIFEST, load_statistics
 
 Lines = Iterator[tuple[str, object]]
 _LISTED, _EXAMPLES = 20, 5

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from attent_jax.assembly.earlier_work import configurations_with_any_head
 from attent_jax.assembly.images import OpenedData, open_images
 from attent_jax.assembly.models import CONFIGURATION, model_fingerprints, open_model, zero_shot
 from attent_jax.commands import runs
@@ -19,7 +18,8 @@ from attent_jax.data.batches import Unreadable, attempt, map_ahead
 from attent_jax.data.corruptions.catalogue import Corruption
 from attent_jax.data.streams import arrange
 from attent_jax.models.checkpoint import Checkpoint
-from attent_jax.reports.run_folder import read_finished
+from attent_jax.stored.earlier_releases import configurations_with_any_head
+from attent_jax.stored.runs import read_finished
 
 
 def _found(path: str, starts: Sequence[Path]) -> str:

@@ -3,7 +3,7 @@
 from attent_jax.commands.options import Report
 from attent_jax.core.paths import as_path
 from attent_jax.reports.evaluation import write_report
-from attent_jax.reports.grid_file import read_grids
+from attent_jax.stored.grids import read_grids
 
 
 def report(settings: Report) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attent_jax.assembly.earlier_work import correction_since_first_release
 from attent_jax.assembly.images import (
     OpenedData,
     check_preprocessing,
@@ -27,7 +26,6 @@ from attent_jax.data.corruptions.catalogue import Corruption, parse_corrupt_flag
 from attent_jax.data.streams import arrange, corruptions_in_turn
 from attent_jax.data.twins import CleanFolder, with_twins
 from attent_jax.engine.device_groups import DeviceGroup
-from attent_jax.engine.jobs import Job
 from attent_jax.engine.loop import engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.catalogue import Conditions, Subject
@@ -37,10 +35,13 @@ from attent_jax.methods.recording import with_baseline, with_probabilities
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.load import with_classes
-from attent_jax.reports import run_folder as files
 from attent_jax.reports.choices import count_choices
 from attent_jax.reports.figures import save_drift_figure
 from attent_jax.stats.statistics import Statistics
+from attent_jax.stored import runs as files
+from attent_jax.stored.earlier_releases import correction_since_first_release
+from attent_jax.stored.jobs import Job
+from attent_jax.stored.tables import write_csv
 
 log = logging.getLogger(__name__)
 
@@ -173,7 +174,7 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
         files.write_steps(folder, outcome.rows("steps"))
         if "first_shift" in totals:
             shifts = entropy_shifts(totals)
-            files.write_csv(folder / files.ENTROPY_SHIFT, files.EntropyShift._fields, shifts)
+            write_csv(folder / files.ENTROPY_SHIFT, files.EntropyShift._fields, shifts)
         if choice.settings.drift != "off":
             save_drift_figure(outcome.rows("steps"), folder / files.DRIFT_PLOT)
         if keep_params:

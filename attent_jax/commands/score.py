@@ -13,7 +13,7 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.core.settings import MethodSettings, ScoringSettings
-from attent_jax.core.storage import replacing, write_json
+from attent_jax.core.storage import replacing
 from attent_jax.data.labels.columns import Columns
 from attent_jax.data.labels.label_files import LabelsFile
 from attent_jax.data.labels.names import are_imagenet, display_names, fold
@@ -22,7 +22,6 @@ from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
 from attent_jax.models.heads.catalogue import SIGMOIDS, SOFTMAX
-from attent_jax.reports.run_folder import BASELINE, RESULT, RUN, STEPS, read_table
 from attent_jax.reports.verdict import to_label
 from attent_jax.reports.verdict.answers import (
     Answer,
@@ -32,7 +31,7 @@ from attent_jax.reports.verdict.answers import (
     aligned,
     read_answers,
 )
-from attent_jax.reports.verdict.judging import SCORE, Judgement, judge, read_score
+from attent_jax.reports.verdict.judging import Judgement, judge
 from attent_jax.reports.verdict.kept_labels import labels_for, to_keep
 from attent_jax.reports.verdict.naming import names_of, word_for_neither
 from attent_jax.reports.verdict.page import (
@@ -42,6 +41,9 @@ from attent_jax.reports.verdict.page import (
     earlier_pictures,
     report_page,
 )
+from attent_jax.stored.runs import BASELINE, RESULT, RUN, STEPS
+from attent_jax.stored.scores import SCORE, read_score, write_score
+from attent_jax.stored.tables import read_table
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +88,7 @@ def score(settings: Score) -> None:
     with replacing(run.folder / REPORT) as file:
         file.write(page)
     remembered = {"lists": lists | {listed.path.name: listed.digest}, "labels": kept}
-    write_json(run.folder / SCORE, judgement.as_json(settings.other or "baseline") | remembered)
+    write_score(run.folder / SCORE, judgement.as_json(settings.other or "baseline") | remembered)
 
     say(judgement.in_a_sentence(), f"The report is {run.folder / REPORT}")
     if listed.is_edited and settings.labels is None and not kept:
@@ -166,14 +168,14 @@ def _obstacle_to_estimating(run: FinishedRun, other: FinishedRun | None) -> str 
         return "the other run is not this run's unadapted model"
     if any(part["layout"] == "video" for part in run.result["segments"]):
         return "a video's frames are too alike"
-    is_softmax = run.result.get("head", SOFTMAX.name) == SOFTMAX.name
-    if not (is_softmax and run.result.get("confidence_is_probability", True)):
+    is_softmax = run.result["head"] == SOFTMAX.name
+    if not (is_softmax and run.result["confidence_is_probability"]):
         return "the confidences are not those of a softmax"
     return None
 
 
 def _is_multi_label(run: FinishedRun) -> bool:
-    return run.result.get("head") == SIGMOIDS.name
+    return run.result["head"] == SIGMOIDS.name
 
 
 def _class_names_and_pictures(

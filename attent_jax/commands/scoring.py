@@ -15,13 +15,14 @@ from attent_jax.data.batches import Segment, names_of
 from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import display_names
 from attent_jax.data.streams import first_ids
-from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.loop import Step
 from attent_jax.methods.stages.collapse import COLLAPSE_WARNING
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.reports.choices import with_choice_in_words
-from attent_jax.reports.run_folder import EntropyShift, Prediction
+from attent_jax.stored.checkpoints import Tables
+from attent_jax.stored.runs import EntropyShift, Prediction
+from attent_jax.stored.states import Totals
 
 log = logging.getLogger(__name__)
 

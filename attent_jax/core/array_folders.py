@@ -9,11 +9,8 @@ import numpy as np
 
 from attent_jax.core.errors import reading
 from attent_jax.core.paths import (
-    copy_files,
-    files_under,
     local_copy,
     plainly_named,
-    temporary_folder,
 )
 
 _BOOKKEEPING_BYTES = 2**17  # Orbax's own files, with room to spare
@@ -54,22 +51,8 @@ def load_arrays(path: Path, fix: str) -> Any:
     import jax
     import orbax.checkpoint as ocp
 
-    checkpointer, folder = _checkpointer(), _with_manifest(plainly_named(local_copy(path)))
+    checkpointer, folder = _checkpointer(), plainly_named(local_copy(path))
     with reading(path, fix):
         saved = checkpointer.metadata(folder).item_metadata.tree
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), saved)
         return checkpointer.restore(folder, restore_args=as_numpy)
-
-
-def _with_manifest(folder: Path) -> Path:
-    """Mends a copy of what the first release saved under a path with brackets.
-
-    Orbax took that path for a pattern, and so never merged its one process's store into the top.
-    """
-    store = folder / "ocdbt.process_0"
-    if not store.is_dir() or (folder / "manifest.ocdbt").exists():
-        return folder
-    mended = temporary_folder()
-    copy_files([file for file in folder.iterdir() if file.is_file()], folder, mended)
-    copy_files(files_under(store), store, mended)
-    return mended

@@ -12,12 +12,14 @@ from attent_jax.core.errors import RunError
 from attent_jax.core.progress import Advance, progress
 from attent_jax.data import batches as loading
 from attent_jax.data.batches import Segment, Unreadable, load_batches
-from attent_jax.engine.checkpoints import Progress, Tables, Totals
+from attent_jax.engine.agreement import check_agreement
 from attent_jax.engine.device_groups import all_devices
-from attent_jax.engine.jobs import Job, check_agreement
 from attent_jax.engine.loop import Engine, Init, Step, StepFunction, run_online
 from attent_jax.engine.tensorboard import TensorBoard
 from attent_jax.engine.workspace import Workspace, check_shared
+from attent_jax.stored.checkpoints import Progress, Tables
+from attent_jax.stored.jobs import Job
+from attent_jax.stored.states import Totals
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _MOST_UNSAVED_ROWS = 20_000  # so that memory stays flat however fast the model is

@@ -11,14 +11,13 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import filelock
 import numpy as np
 
 from attent_jax.core.errors import InputError, RunError, reading, unreadable
 from attent_jax.core.paths import is_remote, remove
-from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.settings import as_flags
 from attent_jax.core.storage import (
     STAGING_PREFIX,
@@ -29,27 +28,13 @@ from attent_jax.core.storage import (
     staged,
 )
 from attent_jax.data.batches import Segment
-from attent_jax.engine.checkpoints import (
-    Progress,
-    is_of_the_first_release,
-    read_checkpoint,
-    read_header,
-    write_checkpoint,
-)
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.hosts import id_of
-from attent_jax.engine.jobs import Job, difference, settings_to_give
 from attent_jax.engine.used_images import OF_IMAGES, change_in_use, digests_of
+from attent_jax.stored.checkpoints import Progress, read_checkpoint, read_header, write_checkpoint
+from attent_jax.stored.jobs import Job, Layout, difference, read_job, settings_to_give
 
 _SECONDS_TO_APPEAR = 5  # on a network file system
-
-
-class Layout(NamedTuple):
-    """What a command leaves in its folder."""
-
-    mark: str  # a JSON file that holds the job. It comes last, and so means that all is there.
-    format_version: int
-    others: tuple[str, ...]
 
 
 class Workspace:
@@ -65,8 +50,7 @@ class Workspace:
     def _stored(self) -> tuple[dict[str, Any] | None, bool]:
         """Returns the job that the folder holds, if any, and whether it is finished."""
         if (mark := self.out / self._layout.mark).exists():
-            fix, kind = "name a new or empty folder", schema(settings=dict, fingerprints=dict)
-            return read_json(mark, fix, kind, self._layout.format_version), True
+            return read_job(mark, self._layout), True
         return read_header(self._checkpoint) if self._checkpoint.exists() else None, False
 
     def settings(self) -> dict[str, Any]:
@@ -96,7 +80,7 @@ class Workspace:
                 f"{found}: repeat its command{f' with {flags}' if flags else ''}, or name another "
                 "folder"
             )
-        if finished or not is_of_the_first_release(stored):
+        if finished or not stored["is_of_the_first_release"]:
             return finished
         if correction := job.correction(self.rows(Progress(None, {}, stored["chunks"]), "steps")):
             raise InputError(

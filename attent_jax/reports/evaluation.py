@@ -8,10 +8,10 @@ from pathlib import Path
 from attent_jax.core.paths import copy_files
 from attent_jax.core.progress import say
 from attent_jax.reports import markup
-from attent_jax.reports.grid_file import DEPARTURES, REPORT, Grid
 from attent_jax.reports.results import FIGURES, CellResult, read_cells
-from attent_jax.reports.run_folder import write_csv
 from attent_jax.reports.tables import tables_of
+from attent_jax.stored.grids import DEPARTURES, REPORT, Grid
+from attent_jax.stored.tables import write_csv
 
 
 def write_report(grid: Grid, out: Path) -> None:

@@ -12,9 +12,9 @@ import numpy as np
 from attent_jax.core.errors import reading
 from attent_jax.data.batches import map_ahead
 from attent_jax.reports import paper
-from attent_jax.reports.grid_file import CELLS, DEPARTURES, Grid, Point, corruptions_at
 from attent_jax.reports.published import VARIANT_KEYS
-from attent_jax.reports.run_folder import ENTROPY_SHIFT, RESULT, STEPS, read_result
+from attent_jax.stored.grids import CELLS, DEPARTURES, Grid, Point, corruptions_at
+from attent_jax.stored.runs import ENTROPY_SHIFT, RESULT, STEPS, read_result
 
 _HARMLESS = (
     *VARIANT_KEYS,

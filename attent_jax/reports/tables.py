@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import MethodSettings
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
-from attent_jax.reports.grid_file import DEPARTURES, Grid, Point
 from attent_jax.reports.published import ALEXNET_ERRORS, Figure, published
 from attent_jax.reports.results import CellResult, departures_of
+from attent_jax.stored.grids import DEPARTURES, Grid, Point
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

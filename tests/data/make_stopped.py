@@ -19,7 +19,7 @@ import numpy as np
 from attent_jax import Adapter
 from attent_jax.cli.main import main
 from attent_jax.engine import tasks
-from attent_jax.stats.statistics import load_statistics
+from attent_jax.stored.statistics import load_statistics
 from tests.world import dimmed, make_world, scenes
 
 INPUTS = "../../1/inputs"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from attent_jax.assembly import statistics as source
 from attent_jax.assembly.images import OpenedData, labelling_of, open_images, read_frost
 from attent_jax.assembly.models import open_model, subject_of, with_classes_of
-from attent_jax.commands.collect import STATS, collecting, measurable
+from attent_jax.commands.collect import collecting, measurable
 from attent_jax.commands.grids.places import Places, require_fine_tuned
 from attent_jax.commands.grids.points import as_file_name, departures, folder_of
 from attent_jax.commands.options import Adapt, Collect
@@ -40,10 +40,11 @@ from attent_jax.engine.workspace import Workspace
 from attent_jax.methods.catalogue import Subject
 from attent_jax.methods.choice import choose_method
 from attent_jax.models.checkpoint import Checkpoint
-from attent_jax.reports.grid_file import CELLS, STATISTICS, Point, corruptions_at
-from attent_jax.reports.run_folder import RUN
 from attent_jax.stats.fisher import FISHER
-from attent_jax.stats.statistics import MANIFEST, Statistics
+from attent_jax.stats.statistics import Statistics
+from attent_jax.stored.grids import CELLS, STATISTICS, Point, corruptions_at
+from attent_jax.stored.runs import RUN
+from attent_jax.stored.statistics import MANIFEST, STATS
 
 _SHAPE_STATISTICS = ("image_size", "preprocess", "classes", "prompt", "bit_depth")
 _IMAGES_A_DEVICE = 16  # when collecting, whose result does not depend on the batch size

@@ -11,7 +11,8 @@ from attent_jax.core.errors import BucketError, explain, first_line
 from attent_jax.core.progress import Advance, progress, say
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.tasks import run_task
-from attent_jax.reports.run_folder import outcome, read_result
+from attent_jax.reports.outcomes import outcome
+from attent_jax.stored.runs import read_result
 
 
 def images_in(cell: Cell, library: Library) -> int:

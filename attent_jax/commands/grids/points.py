@@ -17,7 +17,7 @@ from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, parse_corrupti
 from attent_jax.data.streams import ACROSS_CORRUPTIONS
 from attent_jax.methods.catalogue import Conditions, Subject
 from attent_jax.methods.choice import choose_method
-from attent_jax.reports.grid_file import DEPARTURES, Point
+from attent_jax.stored.grids import DEPARTURES, Point
 
 MAX_CELLS = 10_000  # JAX keeps a little of each cell for as long as the process lives
 DEFAULTS: dict[str, Any] = {name: key.default for name, key in KEYS.items()}

@@ -13,7 +13,6 @@ from attent_jax.commands.training.model_folder import Start, write_model
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import RunError
 from attent_jax.data.batches import Target
-from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.loop import Engine, Step
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.training import training
@@ -21,7 +20,10 @@ from attent_jax.models.slicing import Slicing, choose_micro_batch
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.network import ViT
 from attent_jax.models.vit.sliced import SlicedViT
-from attent_jax.reports.run_folder import STEPS, write_csv
+from attent_jax.stored.checkpoints import Tables
+from attent_jax.stored.runs import STEPS
+from attent_jax.stored.states import Totals
+from attent_jax.stored.tables import write_csv
 
 _Row = namedtuple("_Row", ("step", "images", "error", "loss", "grad_norm", "skipped"))
 

@@ -20,7 +20,6 @@ from attent_jax.core.rows import Rows
 from attent_jax.core.settings import ComputeSettings
 from attent_jax.data.batches import stream_order
 from attent_jax.data.labels.matching import ToClass
-from attent_jax.engine.checkpoints import Tables, Totals
 from attent_jax.engine.loop import Step, engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.linear_head import FEWEST_A_CLASS, fit_head
@@ -37,7 +36,10 @@ from attent_jax.stats.measure import (
     measuring_step,
 )
 from attent_jax.stats.merging import Entry
-from attent_jax.stats.statistics import Statistics, save_statistics
+from attent_jax.stats.statistics import Statistics
+from attent_jax.stored.checkpoints import Tables
+from attent_jax.stored.states import Totals
+from attent_jax.stored.statistics import save_statistics
 
 MOST_IMAGES = 100_000  # whose features are held in memory, and in each checkpoint
 

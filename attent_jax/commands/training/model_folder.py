@@ -11,31 +11,27 @@ from attent_jax.commands.options import Finetune
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
 from attent_jax.core.resize import STRAIGHT_RESIZE
-from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.storage import write_json
 from attent_jax.data.batches import Segment
 from attent_jax.data.labels.matching import ToClass
 from attent_jax.engine.device_groups import DeviceGroup
-from attent_jax.engine.jobs import Job
 from attent_jax.engine.tasks import Outcome
-from attent_jax.engine.workspace import Layout
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.formats.google_writer import write_npz
 from attent_jax.models.formats.huggingface_families import FAMILIES
 from attent_jax.models.formats.huggingface_writer import (
-    FILES,
     is_writable,
     model_type_of,
     write_huggingface,
 )
 from attent_jax.models.heads.catalogue import SOFTMAX
 from attent_jax.models.heads.linear import BIAS, KERNEL
-from attent_jax.models.load import NPZ_IN_FOLDER, STATISTICS_FOLDER
+from attent_jax.models.load import NPZ_IN_FOLDER
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.network import weight_shapes
-from attent_jax.reports.run_folder import STEPS
+from attent_jax.stored.jobs import Job
+from attent_jax.stored.models import MODEL
 
-MODEL = Layout("finetuning.json", 1, others=(*FILES, NPZ_IN_FOLDER, STEPS, STATISTICS_FOLDER))
 _IMAGES_A_DEVICE = 16
 
 
@@ -98,7 +94,3 @@ def write_model(
         **describe_execution(start.group, start.settings.training.precision, outcome),
     }
     write_json(folder / MODEL.mark, common | record)
-
-
-def read_record(folder: Path) -> dict[str, Any]:
-    return read_json(folder / MODEL.mark, "name a new or empty folder", schema(settings=dict))

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Float
 
 from attent_jax.core.errors import InputError, reading, unreadable
-from attent_jax.reports.run_folder import PREDICTIONS, USUAL_COLUMNS, read_table
+from attent_jax.stored.runs import PREDICTIONS, USUAL_COLUMNS
+from attent_jax.stored.tables import read_table
 
 # A class's index as text. For a multi-label head it is "0;3" or "none". No answer is "".
 Answer = str
@@ -38,7 +39,7 @@ class Answers(NamedTuple):
 
 def read_answers(folder: Path, result: Mapping[str, Any]) -> Answers:
     path = folder / PREDICTIONS
-    table = read_table(path, [*USUAL_COLUMNS, *["present"] * (result.get("head") == "sigmoids")])
+    table = read_table(path, [*USUAL_COLUMNS, *["present"] * (result["head"] == "sigmoids")])
     if (count := len(table["file"])) != result["images"]:
         raise unreadable(path, f"it has {count} of the run's {result['images']} images", _FIX)
     with reading(path, _FIX):
@@ -46,7 +47,7 @@ def read_answers(folder: Path, result: Mapping[str, Any]) -> Answers:
         segments = [numbers[int(cell)] for cell in table["segment"]]
         confidences = np.nan_to_num(np.array(table["confidence"], float))
     # A run of the first release named one class, even with a multi-label model.
-    answers = table["present" if result.get("head") == "sigmoids" else "prediction"]
+    answers = table["present" if result["head"] == "sigmoids" else "prediction"]
     return Answers(
         table["file"], segments, answers, confidences, table["label"], table["class_name"]
     )

@@ -1,26 +1,15 @@
-"""The verdict, and `score.json`."""
+"""The verdict on a run, from however many labels there are."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from attent_jax.core.schemas import read_json, schema
 from attent_jax.reports.verdict.answers import Answer, Comparison
 from attent_jax.reports.verdict.estimate import Pairs, estimated_gain, why_no_estimate
 from attent_jax.reports.verdict.interval import Gain, measured_gain
 
-SCORE, FORMAT_VERSION = "score.json", 1
 _NO_CHANGE = 1  # points
 
 Basis = Literal["estimated", "measured", "exact", "bounded"]
-
-
-def read_score(path: Path) -> dict[str, Any]:
-    """Returns an earlier `score.json`, which is empty if there is none."""
-    if not path.exists():
-        return {}
-    kind = schema(labels_used=int, lists=dict[str, str], labels=dict[str, str | list[str]])
-    return read_json(path, "move it away", kind, FORMAT_VERSION)
 
 
 def verdict_on(gain: Gain) -> str:
@@ -44,7 +33,6 @@ class Judgement(NamedTuple):
 
     def as_json(self, compared_with: str) -> dict[str, Any]:
         return {
-            "format_version": FORMAT_VERSION,
             "verdict": verdict_on(self.gain),
             "gain": self.gain.value,
             "interval": [self.gain.low, self.gain.high],

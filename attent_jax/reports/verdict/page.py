@@ -18,10 +18,10 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from attent_jax.core.storage import digest
-from attent_jax.reports.run_folder import as_cell
 from attent_jax.reports.verdict.answers import Answer, Change, Comparison
 from attent_jax.reports.verdict.judging import Judgement, verdict_on
 from attent_jax.reports.verdict.to_label import COLUMNS, row_of
+from attent_jax.stored.tables import as_cell
 
 REPORT, MOST_CARDS = "report.html", 300
 _SIDE, _PICTURE_BYTES, _LABEL_BYTES = 224, 6_000_000, 2_000_000  # so that it stays under 10 MB

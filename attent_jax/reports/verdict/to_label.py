@@ -26,9 +26,9 @@ from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import fold
 from attent_jax.data.labels.numbering import with_numbering
 from attent_jax.data.labels.tables import Row, cell_at
-from attent_jax.reports.run_folder import from_cell, write_rows
 from attent_jax.reports.verdict.answers import NO_ANSWER_FITS, Answer, Change, Comparison
 from attent_jax.reports.verdict.naming import NEITHER_ANSWER, word_for_neither
+from attent_jax.stored.tables import from_cell, write_rows
 
 log = logging.getLogger(__name__)
 

@@ -1,42 +1,22 @@
-"""How far a job has come, and the one file that stores it."""
+"""A method's state in one .npz file, for checkpoints and for saved adapters."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from attent_jax.core.errors import unreadable
-from attent_jax.core.migrations import names_in_version_1
 from attent_jax.core.schemas import check_version, parse_json
 from attent_jax.core.states import named_arrays
 from attent_jax.core.storage import read_npz, replacing
-from attent_jax.engine.jobs import Job
+from attent_jax.stored.migrations import migrated_header, names_in_version_1
 
 FORMAT_VERSION = 2
 
 Totals = dict[str, np.ndarray]  # whatever a command adds up on the host
-Tables = Mapping[str, Sequence[Any]]  # rows, by their table's name
-
-
-class Progress(NamedTuple):
-    """How far a job has come. It never changes in place, so there is always a whole one to save."""
-
-    state: Any
-    totals: Totals
-    # Rows go into chunks, which are never rewritten: each start's name, and how many it wrote.
-    chunks: dict[str, int]
-    unsaved: tuple[Tables, ...] = ()
-    position: int = 0  # images of the stream that are behind it, read or skipped
-    images: int = 0
-    steps: int = 0
-    seconds: float = 0
-    checksum: int | None = 0  # of the chunks. The first release kept none.
-
-
-_COUNTS = ("chunks", "position", "images", "steps", "seconds")
 
 
 def write_state(path: Path, header: Mapping[str, Any], state: Any, totals: Totals) -> None:
@@ -51,7 +31,7 @@ def read_state_header(path: Path, fix: str) -> dict[str, Any]:
     if (header := read_npz(path, fix, "header").get("header")) is None:
         raise unreadable(path, "it has no header", fix)
     check_version(header.tobytes(), path, fix, FORMAT_VERSION)
-    return parse_json(header.tobytes(), path, fix)
+    return migrated_header(parse_json(header.tobytes(), path, fix))
 
 
 def read_state(path: Path, initial: Any, fix: str) -> tuple[Any, Totals]:
@@ -66,31 +46,3 @@ def read_state(path: Path, initial: Any, fix: str) -> tuple[Any, Totals]:
         leaves.append(jax.device_put(values, like.sharding if like.committed else None))
     totals = {x.removeprefix("totals/"): arrays[x] for x in arrays if x.startswith("totals/")}
     return jax.tree.unflatten(jax.tree.structure(initial), leaves), totals
-
-
-def write_checkpoint(path: Path, job: Job, progress: Progress) -> None:
-    """Writes one file, whose size does not depend on the number of images seen."""
-    header = {**job.as_json(), **{name: getattr(progress, name) for name in _COUNTS}}
-    header["checksum"] = progress.checksum
-    write_state(path, header, progress.state, progress.totals)
-
-
-def _fix(path: Path) -> str:
-    return f"delete {path.parent} to start again"
-
-
-def read_header(path: Path) -> dict[str, Any]:
-    return read_state_header(path, _fix(path))
-
-
-def is_of_the_first_release(header: Mapping[str, Any]) -> bool:
-    """The second release went on with such work in its own format, and marked it."""
-    return header["format_version"] == 1 or header.get("revision") == 1
-
-
-def read_checkpoint(path: Path, initial: Any) -> Progress:
-    header = read_header(path)
-    counts = {name: header[name] for name in _COUNTS}
-    return Progress(
-        *read_state(path, initial, _fix(path)), **counts, checksum=header.get("checksum")
-    )

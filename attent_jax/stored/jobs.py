@@ -2,19 +2,18 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from attent_jax.core.errors import InputError
+from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.settings import PATH_SETTINGS, flag_of
-from attent_jax.engine.device_groups import DeviceGroup
-from attent_jax.engine.hosts import id_of
+from attent_jax.stored.migrations import migrated_job
 
 # Paths may move, and their fingerprints stand for them. Skipping changes no step that succeeded.
 _NOT_COMPARED = {*PATH_SETTINGS, "skip_unreadable"}
 _NOT_COMPARED |= {"index_column", "image_column", "label_column", "first_label"}
 _NOT_COMPARED |= {"prompt"}  # the fingerprint of the head stands for it
-_BEFORE_IT_WAS_A_FLAG = {"eata_margin": 0.05, "foa_weight": 0.4}
 
 
 class Job(NamedTuple):
@@ -34,11 +33,24 @@ class Job(NamedTuple):
         return self._replace(settings=kept)
 
 
+class Layout(NamedTuple):
+    """What a command leaves in its folder."""
+
+    mark: str  # a JSON file that holds the job. It comes last, and so means that all is there.
+    format_version: int
+    others: tuple[str, ...]
+
+
+def read_job(mark: Path, layout: Layout) -> dict[str, Any]:
+    """Reads the file that says which job a finished folder holds."""
+    kind = schema(settings=dict, fingerprints=dict)
+    return migrated_job(read_json(mark, "name a new or empty folder", kind, layout.format_version))
+
+
 def _other_settings(theirs: Mapping[str, Any], ours: Job) -> dict[str, tuple[Any, Any]]:
     """Returns their value and ours, for each setting that differs."""
     own = json.loads(json.dumps(ours.settings))  # as it would be stored
-    stored = {name: x for name, x in _BEFORE_IT_WAS_A_FLAG.items() if name in own}
-    stored |= theirs["settings"]
+    stored = theirs["settings"]
     pairs = {name: (stored.get(name), own.get(name)) for name in own | stored}
     found = {name: x for name, x in pairs.items() if name not in _NOT_COMPARED and x[0] != x[1]}
     # Another method has other defaults throughout, and naming those would hide the cause.
@@ -68,14 +80,3 @@ def settings_to_give(theirs: Mapping[str, Any], ours: Job) -> dict[str, Any]:
 
 def _spell(value: Any) -> str:
     return "unset" if value is None else {"True": "on", "False": "off"}.get(str(value), str(value))
-
-
-def check_agreement(group: DeviceGroup, job: Job) -> None:
-    first, *others = group.share(job.as_json())
-    for host, theirs in enumerate(others, 1):
-        if found := difference(theirs, Job(**first)):
-            raise InputError(
-                f"the hosts disagree: host {id_of(host)} has "
-                f"{found.replace(' this ', f' host {id_of(0)} ')}; run the same command on the "
-                "same files on each"
-            )

@@ -9,8 +9,8 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.paths import resolved
 from attent_jax.core.settings import Preprocess
 from attent_jax.core.storage import check_folder, remove_abandoned
-from attent_jax.engine.checkpoints import read_state, read_state_header, write_state
-from attent_jax.engine.jobs import Job, difference, settings_to_give
+from attent_jax.stored.jobs import Job, difference, settings_to_give
+from attent_jax.stored.states import read_state, read_state_header, write_state
 
 _KIND = "adapter"
 _FIX = "give a file that `Adapter.save` wrote"

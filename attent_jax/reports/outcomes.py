@@ -1,0 +1,11 @@
+"""A run's result in a few words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def outcome(part: Mapping[str, Any]) -> str:
+    """Sums up a result, or one of its segments, in a few words."""
+    error = "no labels" if part["error"] is None else f"error {part['error']:.2f} %"
+    score = part["reconstruction"]
+    return f"{part['images']} images, {error}" + (f", reconstruction {score:.3f}" if score else "")

@@ -1,0 +1,1 @@
+"""The formats of what the project stores: readers, writers and migrations to today's."""
