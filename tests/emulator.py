@@ -102,6 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._fail(fault, "Try again")
         if found[2] != BUCKET:
             return self._fail(404, "No such bucket")
+        if not found[3] and server.hides_bucket:
+            return self._fail(403, "No storage.buckets.get access")
         if not found[3]:
             return self._answer(200, {"kind": "storage#bucket", "name": BUCKET})
         if kind == "list":
@@ -157,6 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 class Emulator(ThreadingHTTPServer):
     request_queue_size = 512
+    hides_bucket = False  # as under the Object Admin role, which may only list it
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -102,3 +102,10 @@ def test_two_hosts_list_many_folders_once_between_them(emulator, imagenet_model,
     assert emulator.count("list", "photos") <= 4
     assert emulator.count("download", "photos") == 2 * 2 * 200  # for a fingerprint, and the rate
     assert not [name for name in emulator.objects if Path(name).parts[0] == "new"]
+
+
+def test_an_empty_bucket_is_there_for_a_role_that_may_only_list_it(emulator, tmp_path):
+    emulator.hides_bucket = True
+    for bucket, cause in ((BUCKET, "/photos does not exist"), ("other", "no such bucket")):
+        words = ["inspect", f"gs://{bucket}/photos"]
+        assert cause in last_line(*start(emulator, tmp_path, words))

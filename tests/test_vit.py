@@ -170,6 +170,8 @@ LARGE = ViTConfig(width=1024, depth=24, heads=16, mlp_width=4096)
         (ViTConfig(), 2, "cpu", 24, "low", Slicing(2, False)),
         (ViTConfig(), 16, "gpu", 60, "low", Slicing(16, False)),
         (LARGE, 64, "tpu", 12, "auto", Slicing(32, True)),
+        # Its activations alone would fit, but not with one block's 1,370 × 1,370 matrices.
+        (ViTConfig(image_size=518, patch_size=14), 64, "gpu", 40, "auto", Slicing(32, True)),
     ],
 )
 def test_the_slice_suits_the_platform_and_memory(config, images, platform, gib, memory, expected):

@@ -12,15 +12,17 @@ from attent_jax.core.storage import COMPILED
 
 def keep_compilations(out: str) -> None:
     """Call this once the hosts have joined. JAX's own variables move the cache or turn it off."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    if (folder := os.environ.get("JAX_COMPILATION_CACHE_DIR")) is None:
         # A rented host loses its disk when it is preempted.
         is_rented = out.startswith("gs://") and (
             jax.process_count() > 1 or jax.default_backend() != "cpu"
         )
         folder = f"{out.rstrip('/')}/{COMPILED}" if is_rented else str(cache_folder() / "compiled")
-        if is_rented:
-            os.environ["EPATH_USE_TF"] = "false"  # JAX reaches a bucket through etils
         jax.config.update("jax_compilation_cache_dir", folder)
+    if folder.startswith("gs://"):
+        os.environ["EPATH_USE_TF"] = "false"  # JAX reaches a bucket through etils
+        # XLA's own caches for a GPU would go into that folder too, and cannot reach a bucket.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

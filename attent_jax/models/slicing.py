@@ -24,6 +24,7 @@ _CPU_TOKENS = 400
 _ACCELERATOR_TOKENS = 3200
 _TRAINING_TOKENS = 1600
 _STEM_MAPS = 10  # that a hybrid's root and one bottleneck keep
+_ATTENTION_MATRICES = 3  # of T × T for each head, that the backward pass holds at once
 # The share of a device's memory for activations. Weights and working space need the rest.
 ACTIVATION_SHARE = 0.6
 
@@ -42,7 +43,7 @@ def choose_slicing(
     all_weights: bool = False,
 ) -> Slicing:
     """Keeps all activations if they fit. A CPU takes small slices, an accelerator large ones."""
-    room = _images_that_fit(config, device_bytes, all_weights)
+    room = _images_that_fit(config, device_bytes, all_weights, in_one_slice=platform != "cpu")
     recompute = memory == "low" or images_a_device > room
     if platform == "cpu":
         largest = _CPU_TOKENS // config.tokens
@@ -59,13 +60,15 @@ def choose_micro_batch(
     config: ViTConfig, images_a_device: int, platform: str, device_bytes: int, memory: Memory
 ) -> int:
     """Returns the images in each part of a training step. A part costs a pass over all weights."""
-    largest = _images_that_fit(config, device_bytes, all_weights=True)
+    largest = _images_that_fit(config, device_bytes, all_weights=True, in_one_slice=True)
     if platform == "cpu" or memory == "low":
         largest = min(largest, _TRAINING_TOKENS // config.tokens)
     return _even_part(images_a_device, largest)
 
 
-def _images_that_fit(config: ViTConfig, device_bytes: int, all_weights: bool) -> int:
+def _images_that_fit(
+    config: ViTConfig, device_bytes: int, all_weights: bool, in_one_slice: bool
+) -> int:
     # A block keeps two LayerNorm outputs, the query, key and value, and GELU's 16-bit derivative.
     kept_bytes = config.depth * config.tokens * (4 * 5 * config.width + 2 * config.mlp_width)
     if config.swiglu:  # which keeps three float32 values in place of that derivative
@@ -75,6 +78,8 @@ def _images_that_fit(config: ViTConfig, device_bytes: int, all_weights: bool) ->
         kept_bytes += maps * config.stem_width * config.image_size**2
     if all_weights:  # a kernel's gradient needs its input as well
         kept_bytes += config.depth * config.tokens * 4 * (3 * config.width + config.mlp_width)
+    if in_one_slice:  # none is kept, but one block's attention needs them for the whole slice
+        kept_bytes += _ATTENTION_MATRICES * 4 * config.heads * config.tokens**2
     return int(ACTIVATION_SHARE * device_bytes / kept_bytes)
 
 

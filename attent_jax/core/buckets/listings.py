@@ -83,5 +83,7 @@ def kind_of(url: str) -> Kind:
     try:
         info = client.request(url, lambda files: files.info(url))
     except FileNotFoundError:
-        return "missing"
+        # The Object Admin role may list a bucket and not ask about it, so an empty one seems gone.
+        is_bucket = "/" not in url.removeprefix("gs://")
+        return "folder" if is_bucket and _asked(url) != "missing" else "missing"
     return "folder" if info["type"] == "directory" else "file"
