@@ -152,7 +152,7 @@ def npz(folder, files, labels, names):
     listed = write(folder / "names.txt", names)
     images = [np.asarray(Image.open(io.BytesIO(file))) for file in files]
     np.savez(folder / "data.npz", images=images, labels=labels)
-    return [folder / "data.npz", "--label-names", listed]
+    return [folder / "data.npz", "--label-names", listed, "--first-label", 0]
 
 
 @writer

@@ -173,17 +173,15 @@ def test_positions_are_resized_as_google_does():
         load(HF, 30)
 
 
-def test_a_bare_timm_file_says_what_is_assumed_or_is_refused(tmp_path, attent):
-    tensors = load_file(CHECKPOINTS / "timm_token" / "model.safetensors")
-    save_file(tensors, tmp_path / "bare.safetensors")
-    assert "num_heads" in attent.refuses("inspect", tmp_path / "bare.safetensors")
-    widen = {16: 192, 48: 576}
+def test_a_bare_timm_file_is_offered_the_heads_that_are_usual_for_its_width(tmp_path, attent):
+    tensors, widen = load_file(CHECKPOINTS / "timm_token" / "model.safetensors"), {16: 192, 48: 576}
     wide = {
         n: np.ones([widen.get(side, side) for side in t.shape], "f") for n, t in tensors.items()
     }
-    save_file(wide, tmp_path / "bare.safetensors")
-    assert "3 heads" in attent("inspect", tmp_path / "bare.safetensors")
-    assert "mean and deviation of 0.5" in attent.stderr
+    save_file(wide, file := tmp_path / "bare.safetensors")
+    usual = "mean=0.5 std=0.5 crop=0.9 heads=3"
+    assert f"--assume '{usual}'" in attent.refuses("inspect", file)
+    assert "3 heads" in attent("inspect", file, "--assume", usual)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from attent_jax.data.sources import Labelling, open_data
 from tests.containers import NAMES, WRITERS, flat, photos, write, write_parquet, write_tar
 from tests.samples import HF
 
@@ -56,7 +57,7 @@ def test_one_split_is_read_and_named(attent, tmp_path):
             tmp_path / f"set/data/{split}-0.parquet", FILES, {"label": [label] * 12}, NAMES
         )
     assert set(attent.adapt(tmp_path / "set").column("label")) == {"2"}
-    assert "only val is read" in attent.stderr
+    assert "only validation is read" in attent.stderr
     assert set(attent.adapt(tmp_path / "set/data/train-*").column("label")) == {"1"}
 
 
@@ -87,8 +88,8 @@ def test_a_tree_of_any_corruptions_drops_no_folder(attent, tmp_path, first):
     assert named == [f"{first}:1", "near_focus:1", "near_focus:5"]
     assert attent.adapt(tree, "--corrupt", "near_focus:5").result["images"] == 12
     WRITERS["class_folders"](tree / "near-focus/other", FILES, [0, 1] * 6, NAMES)
-    attent.adapt(tree)
-    assert "left out" in attent.stderr
+    assert "near-focus/other holds images" in attent.refuses_to_adapt(tree)
+    assert len(open_data(str(tree), Labelling(accept="partial"))) == 3
 
 
 def test_numbered_folders_inside_classes_are_no_severities(attent, tmp_path):

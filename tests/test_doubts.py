@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from attent_jax import Adapter, load
+from attent_jax import Adapter, InputError, load
 from attent_jax.data import imagenet
+from attent_jax.data.labels.matching import match_labels
+from attent_jax.data.labels.names import check_renaming
+from attent_jax.data.sources import Labelling, open_data
 from tests import samples
-from tests.containers import NAMES, WRITERS, flat, model_like, photos, write
+from tests.containers import NAMES, WRITERS, flat, model_like, photos, write, write_parquet
 from tests.samples import CHECKPOINTS
 
 FILES = photos(12)
@@ -32,8 +35,7 @@ def test_labels_that_may_count_from_one(attent, tmp_path, highest):
     numbers = [min(n, highest) for n in range(1, 13)]
     table = write(tmp_path / "labels.csv", [f"{n}.png,{x}" for n, x in enumerate(numbers, 1)])
     given = (flat(tmp_path, FILES), "--labels", table)
-    (attent.refuses_to_adapt if highest == 12 else attent.adapt)(*given)
-    assert "--first-label 1" in attent.stderr
+    assert "--first-label 1" in attent.refuses_to_adapt(*given)
     assert labels_by_file(attent.adapt(*given, "--first-label", 1)) == [x - 1 for x in numbers]
     assert "--first-label" not in attent.stderr
 
@@ -111,8 +113,28 @@ def test_a_class_file_in_another_order_names_the_labels_and_not_the_model(attent
 )
 def test_two_classes_of_one_name(attent, tmp_path, imagenet_model, folders, classes, doubted):
     [data] = WRITERS["class_folders"](tmp_path / "data", FILES, [0, 1] * 6, folders)
-    assert set(attent.adapt(data, model=imagenet_model).column("label", int)) == classes
-    assert doubted in attent.stderr if doubted else "could be" not in attent.stderr
+    if doubted:
+        assert doubted in attent.refuses_to_adapt(data, model=imagenet_model)
+    run = attent.adapt(data, *["--accept", "closest-class"] * bool(doubted), model=imagenet_model)
+    assert set(run.column("label", int)) == classes
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "named"),
+    [([0, 1], ["wolf", "yak"], "none of the data's class names"), ([0, 9], None, "10 numbered")],
+)
+def test_numbers_that_may_be_of_other_classes(tmp_path, labels, names, named):
+    shard = str(write_parquet(tmp_path / "x.parquet", FILES[:2], {"label": labels}, names))
+    with pytest.raises(InputError, match=f"{named}.*--first-label 0"):
+        match_labels(open_data(shard)[0], NAMES, 12)
+    to_class = match_labels(open_data(shard, Labelling(first_label=0))[0], NAMES, 12)
+    assert list(map(to_class, labels)) == labels
+
+
+def test_imagenets_classes_in_another_order_for_a_model_without_names():
+    with pytest.raises(InputError, match=r"another order.*--trust-classes"):
+        check_renaming("x.txt", WORDS[::-1], None, 1000)
+    assert check_renaming("x.txt", WORDS[::-1], None, 1000, is_trusted=True) is None
 
 
 def with_head(folder, rows, scale=1, **config):

@@ -44,7 +44,7 @@ def test_the_outputs_are_the_librarys_and_survive_an_export(name, tmp_path):
     for path, values in checkpoint.weights.items():
         np.testing.assert_array_equal(again.weights[path], values)
 
-    if is_writable(checkpoint.config, checkpoint.family) and Offer.CLASSIFIER in checkpoint.offers:
+    if is_writable(checkpoint) and Offer.CLASSIFIER in checkpoint.offers:
         (folder := tmp_path / "folder").mkdir()
         write_huggingface(checkpoint, folder)
         np.testing.assert_allclose(result_of(load_checkpoint(str(folder))), THEIRS[name], atol=1e-4)

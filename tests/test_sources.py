@@ -98,7 +98,7 @@ def test_the_same_crops_give_the_same_predictions_from_every_source(
         assert answers(data, "--preprocess", "none") == expected
     for data in (tmp_path / "tree", tmp_path / "tree" / "weather" / "fog" / "3"):
         assert answers(data) == expected
-    assert answers(tmp_path / "folder") != expected
+    assert answers(tmp_path / "folder", "--preprocess", "paper") != expected
     assert "--preprocess none" in attent.stderr
 
 
@@ -181,7 +181,7 @@ def test_cifar_c_is_mapped_by_severity_and_resized_straight(attent, tmp_path):
     assert [dataset.corruption.severity for dataset in datasets] == [1, 2, 3, 4, 5]
     assert isinstance(datasets[0].record(0).image, np.memmap)
 
-    run = attent.adapt(folder / "fog.npy", "--corrupt", "fog:4", "--no-shuffle")
+    run = attent.adapt(folder / "fog.npy", "--corrupt", "fog:4", "--no-shuffle", "--first-label", 0)
     assert (run.column("file"), run.column("label", int)) == (["fog.npy[6]", "fog.npy[7]"], [3, 9])
     resized = [Image.fromarray(x).resize((16, 16), Image.Resampling.BILINEAR) for x in images[6:8]]
     np.savez(tmp_path / "resized.npz", images=resized)
@@ -245,7 +245,7 @@ def test_v2s_folders_are_numbers(attent, imagenet_model, tmp_path):
 
 
 def test_inspect_says_what_it_understood(attent, tmp_path):
-    output = attent("inspect", write_crops(tmp_path / "sketch"))
+    output = attent("inspect", write_crops(tmp_path / "sketch"), "--preprocess", "paper")
     for fact in (
         "ImageNet-Sketch",
         " 5\n",

@@ -1,5 +1,8 @@
 """Heads from the names of the classes, against transformers' CLIP and SigLIP."""
 
+import json
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -101,7 +104,18 @@ def test_bad_input(attent, pets, model, data, flags, named):
     assert named in attent.refuses_to_adapt(pets / data, *flags, model=model)
 
 
-def test_names_that_the_model_reads_alike_get_a_warning(attent, tmp_path):
-    photos = samples.write_photos(tmp_path / "photos", ["cat/a.png", "okapi/b.png", "zebu/c.png"])
-    attent.adapt(photos, model=CLIP)
-    assert "cannot tell them apart" in attent.stderr
+def test_names_that_the_model_reads_alike_are_refused(tmp_path):
+    (names := tmp_path / "names.txt").write_text("cat\nokapi\nzebu")
+    with pytest.raises(attent_jax.InputError, match=r"\(zebu\) as class 1.*--trust-classes"):
+        attent_jax.load(CLIP, classes=names)
+    kernel = attent_jax.load(CLIP, classes=names, trust_classes=True)[1].weights["head/kernel"]
+    np.testing.assert_array_equal(kernel[:, 1], kernel[:, 2])
+
+
+def test_texts_are_in_lower_case_for_a_tokenizer_that_keeps_capitals(tmp_path):
+    folder = shutil.copytree(SIGLIP, tmp_path / "siglip2")
+    tokenizer = json.loads((folder / "tokenizer.json").read_text()) | {"normalizer": None}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (names := tmp_path / "names.txt").write_text("\n".join(CLASSES).title())
+    logits = logits_of(folder, names, "A Photo of a {}")
+    np.testing.assert_allclose(logits, THEIRS["hf_siglip"], atol=1e-4)

@@ -52,6 +52,8 @@ def load(
     images_a_device: int = 64,
     classes: PathLike | None = None,
     prompt: str | Sequence[str] | None = None,
+    assume: str | None = None,
+    trust_classes: bool = False,
 ) -> tuple[Model, Frozen]:
     """Returns a model, and its weights and source statistics. It takes RGB from 0 to 255.
 
@@ -63,12 +65,14 @@ def load(
         precision: That of the matrix products.
         images_a_device: Plans the memory of a step, and changes no result.
         classes, prompt: For CLIP and SigLIP, as for `--classes` and `--prompt`.
+        assume, trust_classes: They settle a doubt about the model, as the flags of these names do.
 
     Example:
         model, frozen = load("my-vit.npz", stats="my-stats")
     """
     given = {"image_size": image_size, "precision": precision, "batch_size": images_a_device}
-    named = {"model": model, "classes": classes, "prompt": prompt}
+    named: dict[str, Any] = {"model": model, "classes": classes, "prompt": prompt}
+    named |= {"assume": assume, "trust_classes": trust_classes}
     values = flags.checked_keywords(given | named, flags.ModelSettings, ComputeSettings)
     checkpoint = open_model(group_at(values, flags.ModelSettings))
     check_needs({Offer.CLASSIFIER: "load"}, checkpoint, f"--model {values['model']}")

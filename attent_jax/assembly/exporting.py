@@ -110,10 +110,10 @@ def write_adapted(source: Checkpoint, run: Run, out: Path, shift: str | None) ->
         with staged(out.parent) as folder:
             write_npz(checkpoint, folder / out.name, origin)
         return
-    if not is_writable(config, checkpoint.family):
+    if not is_writable(checkpoint):
         raise InputError(
-            "transformers has no classifier with this model's parts, pooling and head: give an "
-            "--out that ends in .npz"
+            "transformers has no classifier with this model's parts, pooling, head and padding: "
+            "give an --out that ends in .npz"
         )
     with staged(out, last=ORIGIN) as folder:
         write_huggingface(checkpoint, folder)

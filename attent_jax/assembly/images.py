@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from pathlib import PurePath
 from typing import Any, TypeVar
@@ -100,6 +99,7 @@ class OpenedData:
                 seed=settings.seed,
                 frost=self.frost,
                 bit_depth=settings.bit_depth,
+                first_page="first-page" in (settings.accept or "").split(),
                 small_resize=small_resize_for(preprocess, checkpoint_resize),
             )
             segments.append(Segment(dataset, pipeline, self._order_of(dataset)))
@@ -177,9 +177,7 @@ def _of_sample(segment: Segment, read: Callable[[Any], Item]) -> Iterator[Item]:
 
 
 def sample_sizes(segment: Segment) -> list[tuple[int, int]]:
-    pipeline = segment.pipeline
-    read = partial(decode, apply_exif=pipeline.apply_exif, bit_depth=pipeline.bit_depth)
-    return [image.size for image in _of_sample(segment, read)]
+    return [image.size for image in _of_sample(segment, segment.pipeline.decoded)]
 
 
 def check_bits(bits: int | None, flag: str = "--bit-depth ") -> None:

@@ -28,7 +28,7 @@ CONFIGURATION = "model_configuration"
 
 def open_weights(settings: ModelSettings) -> Checkpoint:
     """Opens the checkpoint with its head and its class names as they are stored."""
-    return load_checkpoint(settings.model, settings.image_size)
+    return load_checkpoint(settings.model, settings.image_size, settings.assume)
 
 
 def public_name(model: str) -> str:
@@ -58,7 +58,8 @@ def open_model(settings: ModelSettings) -> Checkpoint:
         names = (f"not {names[0]}", *names)
     if names is None:
         return checkpoint
-    check_renaming(str(settings.classes), names, checkpoint.class_names, checkpoint.config.classes)
+    own, count = checkpoint.class_names, checkpoint.config.classes
+    check_renaming(str(settings.classes), names, own, count, settings.trust_classes)
     return replace(checkpoint, class_names=names)
 
 
@@ -68,7 +69,13 @@ def zero_shot(checkpoint: Checkpoint, names: Sequence[str], settings: ModelSetti
             f"zero-shot classification chooses among classes, and has {len(names)}: name two or "
             "more with --classes FILE"
         )
-    made = with_zero_shot_head(checkpoint, list(map(spoken, names)), settings.prompts)
+    made = with_zero_shot_head(
+        checkpoint,
+        list(map(spoken, names)),
+        settings.prompts,
+        allows_twins=settings.trust_classes,
+        keeps_capitals="case=kept" in (settings.assume or "").split(),
+    )
     known = imagenet.class_names()
     return replace(made, class_names=tuple(f"{x} {known[x]}" if x in known else x for x in names))
 

@@ -67,7 +67,11 @@ def _images_to_check(data: str, run: FinishedRun, out: Path) -> Segment:
         check_extra("onnx", "--check of an .onnx file", "onnxruntime")
     own = run.settings.reading
     reading = DataSettings(
-        preprocess=own.preprocess, exif=own.exif, bit_depth=own.bit_depth, limit=_CHECKED_IMAGES
+        accept=own.accept,
+        preprocess=own.preprocess,
+        exif=own.exif,
+        bit_depth=own.bit_depth,
+        limit=_CHECKED_IMAGES,
     )
     opened = open_images(data, reading).as_a_sample()
     check_preprocessing(images := opened.segments_for(run.checkpoint)[0])

@@ -1,9 +1,11 @@
 """The model and the images of a finished run, opened again and checked against its fingerprints."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,15 +13,24 @@ from attent_jax.assembly.images import OpenedData, open_images
 from attent_jax.assembly.models import CONFIGURATION, model_fingerprints, open_model, zero_shot
 from attent_jax.commands import runs
 from attent_jax.commands.options import Adapt
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import DoubtError, InputError
 from attent_jax.core.paths import as_path, is_remote
-from attent_jax.core.settings import PATH_SETTINGS, group_at
+from attent_jax.core.settings import PATH_SETTINGS, DataSettings, ModelSettings, group_at
 from attent_jax.data.batches import Unreadable, attempt, map_ahead
 from attent_jax.data.corruptions.catalogue import Corruption
+from attent_jax.data.dataset import Dataset
+from attent_jax.data.decode import SEVERAL_PAGES
+from attent_jax.data.labels.beside import NO_TABLE
+from attent_jax.data.labels.matching import match_label_sets, match_labels
+from attent_jax.data.splits import NO_SPLITS
 from attent_jax.data.streams import arrange
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.stored.earlier_releases import configurations_with_any_head
 from attent_jax.stored.runs import read_finished
+
+Settings = TypeVar("Settings", ModelSettings, DataSettings)
+Opened = TypeVar("Opened")
 
 
 def _found(path: str, starts: Sequence[Path]) -> str:
@@ -32,6 +43,60 @@ def _found(path: str, starts: Sequence[Path]) -> str:
         ):
             return path if start == Path.cwd() else str(start / path)
     return path
+
+
+def _with(settings: Settings, flags: Mapping[str, Any]) -> Settings:
+    """Adds these flags. One that may be repeated keeps the values that it has."""
+    repeats = {x.name for x in fields(settings) if x.metadata.get("repeats")}
+    before = {name: f"{own}\n" for name in repeats if (own := getattr(settings, name))}
+    added: Any = {name: before[name] + x if name in before else x for name, x in flags.items()}
+    return replace(settings, **added)
+
+
+def _first_that_fits(
+    settings: Settings,
+    readings: Iterable[Mapping[str, Any]],
+    if_it_fits: Callable[[Settings], Opened | None],
+) -> Opened | None:
+    """Opens an input with each of these sets of flags, until it has the run's fingerprints.
+
+    An earlier release guessed where today's asks, so each doubt is given the flag that settles it.
+    If no reading can be opened at all, the first one's refusal is raised.
+    """
+    refusals, has_opened = list[InputError](), False
+    for flags in readings:
+        given, doubts = _with(settings, flags), []
+        while True:
+            try:
+                if found := if_it_fits(given):
+                    return found
+                has_opened = True
+            except DoubtError as doubt:
+                if doubt.settled_by not in doubts:
+                    doubts.append(doubt.settled_by)
+                    given = _with(given, doubt.settled_by)
+                    continue
+                refusals.append(doubt)
+            except InputError as refusal:
+                refusals.append(refusal)
+            break
+    if not has_opened:
+        raise refusals[0]
+    return None
+
+
+def _readings_of_data(result: Mapping[str, Any]) -> Iterator[dict[str, str]]:
+    """Yields no flags, and then those that give the ways in which earlier releases read data."""
+    yield {}
+    layout = result["segments"][0].get("layout", "")
+    split = re.search(r"shards, split (test|val|train)$", layout)
+    whole = {"split": f"*{split[1]}*" if split else NO_SPLITS}
+    if "shards" in layout:
+        yield whole
+        yield whole | {"accept": "repeated-names"}
+    elif not layout.startswith("TFDS"):
+        whole |= {} if result["settings"].get("labels") else {"labels": NO_TABLE}
+        yield whole | {"accept": "plain-video" if layout == "video" else "images"}
 
 
 class FinishedRun:
@@ -55,7 +120,19 @@ class FinishedRun:
     @cached_property
     def checkpoint(self) -> Checkpoint:
         """The source model, with all its classes."""
-        model = self.settings.model
+        model, size = self.settings.model, self.result["segments"][0].get("image_size")
+        side = re.search(r"to (\d+)", self.result.get("preprocessing", ""))
+        crop = {"assume": f"crop={size / int(side[1])}"} if size and side else {}
+        # Earlier releases kept a prompt's capitals, and mixed some image processors with another.
+        readings = [{}, {"assume": "case=kept"}, {"image_size": size}, {"image_size": size} | crop]
+        if found := _first_that_fits(model, readings, self._model_if_it_fits):
+            return found
+        raise InputError(
+            f"{model.model} is not the model that {self.folder} adapted, or has other class "
+            "names: give that one with --model, and any --classes"
+        )
+
+    def _model_if_it_fits(self, model: ModelSettings) -> Checkpoint | None:
         checkpoint = open_model(model)
         if checkpoint.text_tower and "zero_shot_classes" in self.result:
             checkpoint = zero_shot(checkpoint, self.result["zero_shot_classes"], model)
@@ -63,24 +140,38 @@ class FinishedRun:
             x: own for x, own in model_fingerprints(checkpoint).items() if x != CONFIGURATION
         }
         configuration = self.result["fingerprints"].get(CONFIGURATION)
-        if not self._has(weights) or configuration not in configurations_with_any_head(checkpoint):
-            raise InputError(
-                f"{model.model} is not the model that {self.folder} adapted, or has other class "
-                "names: give that one with --model, and any --classes"
-            )
-        return checkpoint
+        is_it = self._has(weights) and configuration in configurations_with_any_head(checkpoint)
+        return checkpoint if is_it else None
 
     @cached_property
     def images(self) -> OpenedData:
         run = self.settings
         corruptions = runs.corruptions_of(run) or self._corruptions_read()
-        opened = open_images(run.data, run.reading, corruptions, run.corruption.frost)
-        if not self._has(opened.fingerprints):
-            raise InputError(
-                f"{run.data} does not hold the images and labels that {self.folder} ran on: give "
-                "those with --data"
-            )
-        return opened
+
+        def if_they_fit(reading: DataSettings) -> OpenedData | None:
+            opened = open_images(run.data, reading, corruptions, run.corruption.frost)
+            return opened if self._has(opened.fingerprints) else None
+
+        # A run that did not skip a TIFF of several pages has read its first page, or met none.
+        has_skipped = any(SEVERAL_PAGES in str(image) for image in self.result["unreadable"])
+        reading = run.reading if has_skipped else _with(run.reading, {"accept": "first-page"})
+        if opened := _first_that_fits(reading, _readings_of_data(self.result), if_they_fit):
+            return replace(opened, datasets=list(map(self._as_matched, opened.datasets)))
+        raise InputError(
+            f"{run.data} does not hold the images and labels that {self.folder} ran on: give "
+            "those with --data"
+        )
+
+    def _as_matched(self, dataset: Dataset) -> Dataset:
+        """Settles any doubt about the labels as the run did, which only warned of it."""
+        dataset, config = replace(dataset, takes_closest_class=True), self.checkpoint.config
+        match = match_label_sets if head_of(self.checkpoint).is_multi_label else match_labels
+        try:
+            if dataset.labelled:
+                match(dataset, self.checkpoint.class_names, config.classes)
+        except DoubtError:
+            return replace(dataset, numbering=dataset.numbering._replace(first=0))
+        return dataset
 
     def _corruptions_read(self) -> list[Corruption]:
         """Returns those of a tree that the run went through, which may since have gained others."""

@@ -25,6 +25,17 @@ class InputError(_OneLine):
     """Something the user gave cannot be used. The message names the cause and the fix."""
 
 
+class DoubtError(InputError):
+    """The input has two readings. The message names the flag that settles which is meant.
+
+    `settled_by` has the settings that give the likelier reading, by their names.
+    """
+
+    def __init__(self, message: str, **settled_by: object) -> None:
+        super().__init__(message)
+        self.settled_by = settled_by
+
+
 class RunError(_OneLine):
     """The input was good, and the work still could not be finished. The message says why."""
 

@@ -21,6 +21,7 @@ FROST_HELP = "photographs for the frost corruption; without them a texture is ma
 CLEAN_HELP = "the photos that ImageNet-C was made from, for --reconstruction"
 PATH_SETTINGS = ("data", "model", "stats", "classes", "labels", "label_names", "frost", "clean")
 CLIP_HELP = "the gradient's largest norm; 0 for no limit"
+READINGS = ("partial", "images", "closest-class", "first-page", "plain-video", "repeated-names")
 _IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 _MOST_GATHERED = 1024  # they are part of the state, and so of every checkpoint
 _LARGEST_FLOAT = 1e38  # that float32 holds
@@ -118,6 +119,12 @@ class ModelSettings(Checked):
         f"(default: {DEFAULT_PROMPT})",
         "TEXT",
     )
+    assume: str | None = repeatable(
+        "what the checkpoint does not record, as in 'mean=0.5 std=0.5 heads=12 crop=0.9'", "VALUES"
+    )
+    trust_classes: bool = setting(
+        False, "take the class names as they are, in an unusual order or if two read alike"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -159,6 +166,16 @@ class DataSettings(Checked):
     first_label: int | None = setting(None, "whether numbered labels count from 0 or 1", "N", 0, 1)
     bit_depth: int | None = setting(None, "the bits in use in 16-bit images", "BITS", 8, 16)
     fps: float | None = setting(None, "a video's frames a second (default: all)", "N", 1e-6, 1e6)
+    split: str | None = setting(None, "the split to read, or none if the data has none", "NAME")
+    accept: str | None = repeatable(
+        f"a reading of the data that is never chosen unasked: {', '.join(READINGS)}", "READING"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if unknown := set((self.accept or "").split()) - set(READINGS):
+            raise unknown_name("--accept", min(unknown), READINGS)
+
     natural_order: bool = False  # whether 9.png comes before 10.png; `adapt` sets it
 
 

@@ -1,7 +1,9 @@
 """Images stored as NumPy arrays: CIFAR-C's .npy files, and an .npz of images and labels."""
 
 import hashlib
+import re
 import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,26 +14,52 @@ from attent_jax.core.paths import is_file, local_copy
 from attent_jax.core.storage import digest
 from attent_jax.data.corruptions.catalogue import NAMES, SEVERITIES, Corruption, plain_name
 from attent_jax.data.dataset import NO_LABEL, Dataset, Record
+from attent_jax.data.splits import WantedSplit, read_split
 
 MAX_NPZ_BYTES = 8 * 2**30  # an .npz cannot be memory-mapped
 _FIX = "download or save it again"
+# How a split's images may be named, and what its labels are then called.
+_SPLIT_ARRAYS = {"(.+)_images": "{}_labels", "images_(.+)": "labels_{}"}
+_SPLIT_ARRAYS |= {"(.+)_[xX]": "{}_y", "[xX]_(.+)": "y_{}"}
 
 
-def read_npz(path: Path) -> Dataset:
-    with reading(path, _FIX), np.load(local_copy(path), allow_pickle=False) as stored:
-        names, size = set(stored), sum(member.file_size for member in stored.zip.infolist())
-        if size > MAX_NPZ_BYTES:
-            raise InputError(f"{path} unpacks to over 8 GiB: save the images as files or with TFDS")
-        images, labels = stored.get("images"), stored.get("labels")
+def read_npz(path: Path, wanted: WantedSplit = WantedSplit()) -> Dataset:
+    """Reads `images` and `labels`, or one split of MedMNIST's `test_images` or Keras's `x_test`."""
+    file = local_copy(path)
+    with reading(path, _FIX), np.load(file, allow_pickle=False) as stored:
+        sizes = {x.filename.removesuffix(".npy"): x.file_size for x in stored.zip.infolist()}
+    splits = _splits_among(sizes)
     # Labels under another name would be silently left unused.
-    if images is None or (labels is None and len(names) > 1):
+    if not splits or (len(sizes) > len(splits) and not any(y in sizes for _, y in splits.values())):
         raise InputError(
-            f"{path} holds {', '.join(sorted(names - {'images'})) or 'nothing'}: save the arrays "
-            "as `images` and, if there are any, `labels`"
+            f"{path} holds {', '.join(sorted(sizes.keys() - {'images'})) or 'nothing'}: save the "
+            "arrays as `images` and, if there are any, `labels`"
         )
-    dataset = _from_arrays(path, ".npz", images, labels)
-    pixels = zlib.crc32(np.ascontiguousarray(images).data)
-    return replace(dataset, listing=digest([dataset.listing, pixels]))
+
+    def read(names: Sequence[str]) -> Dataset:
+        if len(names) > 1:
+            raise InputError(f"{path} has the splits {', '.join(names)}: name one with --split")
+        if sum(sizes.get(name, 0) for name in splits[names[0]]) > MAX_NPZ_BYTES:
+            raise InputError(f"{path} unpacks to over 8 GiB: save the images as files or with TFDS")
+        with reading(path, _FIX), np.load(file, allow_pickle=False) as stored:
+            images, labels = map(stored.get, splits[names[0]])
+        dataset = _from_arrays(path, ".npz", images, labels)
+        pixels = zlib.crc32(np.ascontiguousarray(images).data)
+        return replace(dataset, listing=digest([dataset.listing, pixels]))
+
+    return read_split(path, splits, wanted, read)
+
+
+def _splits_among(names: Collection[str]) -> dict[str, tuple[str, str]]:
+    """Returns the names of each split's images and labels."""
+    if "images" in names:
+        return {"": ("images", "labels")}
+    return {
+        found[1]: (name, labels.format(found[1]))
+        for name in names
+        for images, labels in _SPLIT_ARRAYS.items()
+        if (found := re.fullmatch(images, name))
+    }
 
 
 def cifar_c_files(path: Path) -> list[Path]:

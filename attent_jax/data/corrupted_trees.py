@@ -1,11 +1,10 @@
 """Folders in ImageNet-C's layout, of any corruptions: <corruption>/<severity>/<class>/<image>."""
 
-import logging
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import DoubtError, InputError
 from attent_jax.core.paths import absolute, resolved
 from attent_jax.core.schemas import read_json, schema
 from attent_jax.data.corruptions.catalogue import NAMES, SEVERITIES, Corruption, plain_name
@@ -14,8 +13,6 @@ from attent_jax.data.folders import read_folder
 from attent_jax.data.labels.label_files import LabelsFile
 from attent_jax.data.labels.names import WNID
 from attent_jax.data.listing import list_images, subfolders
-
-log = logging.getLogger(__name__)
 
 # `attent corrupt` leaves this in each severity's folder.
 REGENERATED_MARK = "regenerated.json"
@@ -60,7 +57,6 @@ def find_corrupted_folders(path: Path) -> dict[Corruption, Path]:
                 )
     if path not in parents and not _is_a_tree(path, found):
         return {}
-    _warn_of_others(path, set(found.values()))
     places = {name: place for place, name in enumerate(NAMES)}
     return {c: found[c] for c in sorted(found, key=lambda c: (places.get(c.name, len(NAMES)), c))}
 
@@ -114,14 +110,17 @@ def _is_a_tree(path: Path, found: dict[Corruption, Path]) -> bool:
     return True
 
 
-def _warn_of_others(folder: Path, found: set[Path]) -> None:
+def refuse_others(folder: Path, found: set[Path]) -> None:
+    """Refuses images under `folder` that are in none of the folders that were `found`."""
     above = {parent for each in found for parent in each.parents}
-    for sub in subfolders(folder) if found else ():
+    for sub in subfolders(folder) if folder not in found else ():
         if sub in above:
-            _warn_of_others(sub, found)
+            refuse_others(sub, found)
         elif sub not in found and list_images(sub):
-            log.warning(
-                f"left out {sub}, which is no <corruption>/<severity>: give it as --data by itself"
+            raise DoubtError(
+                f"{sub} holds images, and is no <corruption>/<severity> as the other folders are: "
+                "rename it, or give --accept partial to leave it out",
+                accept="partial",
             )
 
 

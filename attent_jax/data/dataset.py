@@ -55,6 +55,7 @@ class Dataset:
     label_count: int | None = None  # for class indices: one more than the highest
     labels_in_use: frozenset[int] | None = None  # for class indices, where all have been read
     numbering: Numbering = Numbering()
+    takes_closest_class: bool = False  # whether a name of two classes means the closer spelling
     class_subset: tuple[int, ...] | None = None  # the only classes that may be predicted
     benchmark: bool = False  # published figures exist, and those ignore EXIF rotation
     # What the files already have. Such images are never resized or cropped again.

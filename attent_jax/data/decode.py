@@ -16,6 +16,9 @@ from attent_jax.core.errors import BucketError, InputError
 MAX_PIXELS = 80_000_000
 # Pillow knows others, some of which it hands to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+SEVERAL_PAGES = (
+    "its several pages may be channels or slices; save it as one image, or give --accept first-page"
+)
 _USUAL_DEPTHS = (8, 10, 12, 14, 16)
 # By the EXIF orientation. Pillow's own function also rewrites the block, and fails on a broken one.
 _TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
@@ -51,11 +54,16 @@ def check_pixel_count(width: int, height: int) -> None:
 
 
 def decode(
-    source: Source | Image.Image, *, apply_exif: bool, bit_depth: int | None = None
+    source: Source | Image.Image,
+    *,
+    apply_exif: bool,
+    bit_depth: int | None = None,
+    first_page: bool = False,
 ) -> Image.Image:
     """Returns the image in RGB. Its format is told from the contents, never from the name.
 
     `bit_depth` is how many bits a 16-bit image uses. It means nothing for an 8-bit one.
+    A TIFF of several pages is refused, unless its `first_page` will do.
     """
     source = source() if callable(source) else source
     if isinstance(source, np.ndarray):
@@ -64,6 +72,8 @@ def decode(
     with _opened(source) as (image, file):
         if image.mode == "F" or (image.mode == "I" and image.format == "TIFF" and not bit_depth):
             raise UnreadableImageError("its signed or 32-bit samples have no fixed white")
+        if file is not None and not first_page and _has_further_pages(image):
+            raise UnreadableImageError(SEVERAL_PAGES)
         depth = bit_depth or _stated_depth(image)
         # Pillow keeps the top 8 bits of deep colour, which is right only if all 16 are in use.
         deep = _deep_samples(image, file) if depth != 16 or image.mode[0] == "I" else None
@@ -105,6 +115,17 @@ def _opened(source: Any) -> Iterator[tuple[Image.Image, IO[bytes] | None]]:
         raise UnreadableImageError(f"not one of {', '.join(_FORMATS)}") from error
     except Exception as error:  # each of Pillow's decoders fails in its own way
         raise UnreadableImageError(str(error) or type(error).__name__) from error
+
+
+def _has_further_pages(image: Image.Image) -> bool:
+    """Returns whether a TIFF goes on with a page of the same size. A smaller one is a preview."""
+    if image.format != "TIFF" or not getattr(image, "is_animated", False):
+        return False
+    size = image.size
+    image.seek(1)
+    is_as_large = image.size == size
+    image.seek(0)
+    return is_as_large
 
 
 def _stated_depth(image: Image.Image) -> int:

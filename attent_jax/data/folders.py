@@ -11,6 +11,7 @@ from attent_jax.core.paths import absolute
 from attent_jax.data import imagenet
 from attent_jax.data.dataset import NO_LABEL, Dataset, Numbering, Record
 from attent_jax.data.labels.label_files import LabelsFile, read_labels
+from attent_jax.data.labels.names import fold
 from attent_jax.data.listing import list_images
 
 
@@ -19,14 +20,22 @@ def read_folder(
     labels_file: LabelsFile | None = None,
     name_prefix: str = "",
     files: Sequence[str] = (),
+    beside: tuple[list[str], Numbering] | None = None,
 ) -> Dataset:
-    """Lists a folder. An image's class is in the labels file, or is its folder under `root`."""
+    """Lists a folder. An image's class is in the labels file, or is its folder under `root`.
+
+    `beside` has each file's label from the tables among the images, which outrank the folders.
+    """
     files = files or list_images(root)
     if not files:
         raise InputError(f"{root} holds no images: give a folder of images or of class folders")
     layout, labels, names, numbering = "flat folder", None, None, Numbering()
     if labels_file is not None:
-        layout, (texts, numbering) = "folder with a labels file", read_labels(labels_file, files)
+        beside = read_labels(labels_file, files)
+    elif beside and _repeats_the_folders(beside[0], files):
+        beside = None
+    if beside:
+        layout, (texts, numbering) = "folder with a labels file", beside
         labels, names = _number(texts)
     elif any("/" in file for file in files):
         if loose := next((file for file in files if "/" not in file), None):
@@ -53,10 +62,21 @@ def read_folder(
         labelled=labels is not None,
         label_names=names,
         numbering=numbering,
-        numbers_are_indices=labels_file is not None,
+        numbers_are_indices=beside is not None,
         benchmark=all(imagenet.BENCHMARK_FILE.fullmatch(f.rpartition("/")[2]) for f in files),
     )
     return _as_imagenet_variant(dataset, root) if layout == "class folders" else dataset
+
+
+def _repeats_the_folders(texts: Sequence[str], files: Sequence[str]) -> bool:
+    """Returns whether a table only names or numbers each image's class folder."""
+    pairs = {(file.partition("/")[0], text) for file, text in zip(files, texts, strict=True)}
+    is_one_to_one = len(pairs) == len(dict(pairs)) == len(set(texts)) > 1
+    return all("/" in file for file in files) and all(
+        fold(folder) == fold(text)
+        or (is_one_to_one and text.isdecimal() and not folder.isdecimal())
+        for folder, text in pairs
+    )
 
 
 def _number(texts: Iterable[str]) -> tuple[Sequence[int], tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""Finding the images under a folder."""
+"""Finding the images, and other files, under a folder."""
 
 import logging
 import os
@@ -18,6 +18,10 @@ log = logging.getLogger(__name__)
 # as HEIC and raw files, cannot be decoded: they are here to be refused by name.
 IMAGE_SUFFIXES = frozenset(
     "jpg jpeg jpe jfif png webp tif tiff bmp gif ppm pgm avif heic heif jxl jp2 dng".split()  # noqa: SIM905
+)
+_VIDEO_SUFFIXES = frozenset(
+    "mp4 m4v mov mkv webm avi ts mts m2ts mpg mpeg flv wmv asf ogv 3gp mxf y4m h264 h265 hevc "  # noqa: SIM905
+    "264 265 mjpeg mjpg".split()
 )
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir"})
 
@@ -73,7 +77,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def list_images(root: Path) -> list[str]:
-    return list_files(root, _is_image)
+    return list_files(root, is_image)
 
 
 def list_files(root: Path, is_wanted: Callable[[Path, Entry], bool]) -> list[str]:
@@ -117,8 +121,13 @@ def without_suffixes(name: str) -> str:
     return without_suffixes(stem) if stem and suffix.lower() in IMAGE_SUFFIXES else name
 
 
-def _is_image(folder: Path, entry: Entry) -> bool:
-    if not (entry.is_file() or entry.is_dir()):  # a pipe, which would be waited on for ever
+def is_video(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in _VIDEO_SUFFIXES and "." in name
+
+
+def is_image(folder: Path, entry: Entry) -> bool:
+    # A pipe would be waited on for ever, and raw Motion JPEG starts as one JPEG does.
+    if not (entry.is_file() or entry.is_dir()) or is_video(entry.name):
         return False
     if entry.name.rpartition(".")[2].lower() in IMAGE_SUFFIXES:
         return True

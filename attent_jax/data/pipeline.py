@@ -12,7 +12,7 @@ from attent_jax.core.settings import Preprocess
 from attent_jax.data.corruptions.catalogue import Corruption, corrupted_file, counts_as_cifar
 from attent_jax.data.corruptions.filters import Bytes
 from attent_jax.data.dataset import Record
-from attent_jax.data.decode import check_pixel_count, decode
+from attent_jax.data.decode import Source, check_pixel_count, decode
 
 
 def resize_for(preprocess: Preprocess, checkpoints_own: Resize) -> Resize | None:
@@ -50,11 +50,17 @@ class Pipeline:
     seed: int = 0
     frost: Sequence[Bytes] = ()
     bit_depth: int | None = None
+    first_page: bool = False  # whether a TIFF's first page stands for all
     small_resize: Resize = STRAIGHT_RESIZE  # for CIFAR-sized images, after any corruption
+
+    def decoded(self, source: Source) -> Image.Image:
+        return decode(
+            source, apply_exif=self.apply_exif, bit_depth=self.bit_depth, first_page=self.first_page
+        )
 
     def clean(self, record: Record) -> Bytes:
         """Returns the image that a corruption starts from. A CIFAR-sized one keeps its size."""
-        image = decode(record.image, apply_exif=self.apply_exif, bit_depth=self.bit_depth)
+        image = self.decoded(record.image)
         goes_by_checkpoint = self.resize == self.small_resize != STRAIGHT_RESIZE
         if counts_as_cifar(*image.size) and (self.corruption or not goes_by_checkpoint):
             return np.asarray(image)

@@ -1,53 +1,46 @@
 """From `--data` to data sets, by whichever reader the layout calls for."""
 
-import logging
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from attent_jax.core.buckets.listings import remembered
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path, is_file
 from attent_jax.data import arrays
-from attent_jax.data.corrupted_trees import find_corrupted_folders, read_corrupted_folder
-from attent_jax.data.corruptions.catalogue import (
-    Corruption,
-    check_known,
-    plain_name,
+from attent_jax.data.corrupted_trees import (
+    find_corrupted_folders,
+    read_corrupted_folder,
+    refuse_others,
 )
+from attent_jax.data.corruptions.catalogue import Corruption, check_known, plain_name
 from attent_jax.data.dataset import Dataset
-from attent_jax.data.folders import read_folder
+from attent_jax.data.directories import Request, read_directory, read_videos
+from attent_jax.data.labels.beside import NO_TABLE
 from attent_jax.data.labels.columns import Columns
 from attent_jax.data.labels.label_files import LabelsFile
 from attent_jax.data.labels.numbering import read_numbering, with_numbering
-from attent_jax.data.listing import list_images, subfolders, visible_entries
+from attent_jax.data.listing import is_video, subfolders, visible_entries
 from attent_jax.data.shards import tfds
-from attent_jax.data.shards.finding import find_shards, read_shards
-from attent_jax.data.video.clips import is_video, list_videos, read_videos
-
-log = logging.getLogger(__name__)
+from attent_jax.data.shards.finding import read_shards, shards_named
+from attent_jax.data.splits import WantedSplit
 
 # The one folder that a released archive unpacks to.
 _WRAPPER = re.compile(r"imagenet[-_]?(c|r|a|sketch|v2.*)|cifar-?100?-c", re.I)
-_TABLES_BESIDE_IMAGES = (
-    "metadata.jsonl",
-    "metadata.csv",
-    "metadata.parquet",
-    "_classes.csv",
-    "val_annotations.txt",
-)
 
 
 class Labelling(NamedTuple):
-    """The flags that say where the labels are, and what they mean."""
+    """The flags that say which images to read, where their labels are, and what those mean."""
 
     labels: str | None = None
     image_column: str | None = None
     label_column: str | None = None
     label_names: str | None = None
     first_label: int | None = None
+    split: str | None = None
+    accept: str | None = None
 
 
 def open_data(
@@ -61,52 +54,52 @@ def open_data(
     """Opens one data set, or for a corruption benchmark one for each corruption and severity.
 
     `only` picks from those, and for uncorrupted data must be among the corruptions that can be
-    applied. With `training`, the default split of shards is the training one.
+    applied. With `training`, the default split is the training one.
     """
     numbering = read_numbering(labelling.label_names, labelling.first_label)
+    columns, labels = Columns(labelling.image_column, labelling.label_column), labelling.labels
+    request = Request(
+        table=None if labels in (None, NO_TABLE) else LabelsFile(as_path(str(labels)), columns),
+        reads_tables_beside=labels is None,
+        columns=columns,
+        split=WantedSplit(labelling.split, training),
+        accepted=(labelling.accept or "").split(),
+        fps=fps,
+    )
     with remembered():
-        datasets = _open(data, labelling, only, training, fps)
+        datasets = _open(data, request, only)
     if fps is not None and datasets[0].moment is None:
         raise InputError(f"--fps samples a video's frames, and {data} has no video: leave it out")
     if datasets[0].corruption is None:
         check_known(only)
-    in_bucket = "gs://" in data or datasets[0].in_bucket
-    numbered = {
-        dataset: replace(with_numbering(dataset, numbering), in_bucket=in_bucket)
-        for dataset in set(datasets)
+    details: dict[str, Any] = {
+        "in_bucket": "gs://" in data or datasets[0].in_bucket,
+        "takes_closest_class": "closest-class" in request.accepted,
     }
+    numbered = {x: replace(with_numbering(x, numbering), **details) for x in set(datasets)}
     return [numbered[dataset] for dataset in datasets]
 
 
-def _open(
-    data: str, labelling: Labelling, only: Sequence[Corruption], training: bool, fps: float | None
-) -> list[Dataset]:
-    columns = Columns(labelling.image_column, labelling.label_column)
-    table = None if labelling.labels is None else LabelsFile(as_path(labelling.labels), columns)
+def _open(data: str, request: Request, only: Sequence[Corruption]) -> list[Dataset]:
+    columns, split = request.columns, request.split
     if data.startswith("tfds:"):
-        datasets = [tfds.read_named(data.removeprefix("tfds:"), training, columns)]
+        datasets = [tfds.read_named(data.removeprefix("tfds:"), split, columns)]
     elif prepared := tfds.find_prepared(path := _unwrap(as_path(data))):
-        datasets = [tfds.read_prepared(prepared, None, training, columns)]
+        datasets = [tfds.read_prepared(prepared, split, columns)]
     elif files := arrays.cifar_c_files(path):
         files = [file for file in files if plain_name(file.stem) in dict(only)] or files
         datasets = [dataset for file in files for dataset in arrays.read_cifar_c(file)]
     elif is_video(path.name) and is_file(path):
-        return [read_videos(path.parent, [path.name], table, fps)]
-    elif fps is not None and path.is_dir() and (videos := list_videos(path)):
-        return [read_videos(path, videos, table, fps)]
-    elif path.is_dir() and (in_folders := _open_folders(path, table, only)):
-        if table is None and any(columns):
-            raise InputError("--image-column and --label-column are for a table: give --labels")
-        return in_folders
-    elif shards := find_shards(path):
-        datasets = [read_shards(path, shards, columns, training)]
+        return [read_videos(path.parent, [path.name], request)]
+    elif path.is_dir():
+        return _open_tree(path, request, only) or [read_directory(path, request)]
+    elif shards := shards_named(path):
+        datasets = [read_shards(path, shards, columns, split, request.accepted)]
     elif path.exists() and path.suffix.lower() == ".npz":
-        datasets = [arrays.read_npz(path)]
-    elif path.is_dir() and (videos := list_videos(path)):
-        return [read_videos(path, videos, table, fps)]
+        datasets = [arrays.read_npz(path, split)]
     else:
         raise _no_data(path)
-    if table is not None:
+    if request.table is not None:
         raise InputError(f"--labels is for folders of images, and {data} is not one: leave it out")
     held = [dataset.corruption for dataset in datasets if dataset.corruption]
     return [datasets[held.index(c)] for c in _pick(data, held, only)] if held else datasets
@@ -115,10 +108,6 @@ def _open(
 def _no_data(path: Path) -> InputError:
     if not path.exists():
         return InputError(f"--data {path} does not exist: give a folder of images")
-    if path.is_dir():
-        return InputError(
-            f"{path} holds no images: give a folder of images, class folders, videos or shards"
-        )
     return InputError(
         f"--data {path} is a file, but no video, shard, .npz or CIFAR-C array: give a folder, and "
         "unpack an archive with `attent prepare`"
@@ -131,25 +120,17 @@ def _unwrap(path: Path) -> Path:
     return path
 
 
-def _open_folders(
-    path: Path, table: LabelsFile | None, only: Sequence[Corruption]
-) -> list[Dataset]:
-    if folders := find_corrupted_folders(path):
-        picked = _pick(path, folders, only)
-        read = {c: read_corrupted_folder(path, folders[c], c, table) for c in set(picked)}
-        return [read[corruption] for corruption in picked]
-    if not (files := list_images(path)):
+def _open_tree(path: Path, request: Request, only: Sequence[Corruption]) -> list[Dataset]:
+    """Returns nothing for a folder that is no tree of corruptions, and no part of one."""
+    if request.fps is not None or not (folders := find_corrupted_folders(path)):
         return []
-    if video := next((x.name for x in visible_entries(path) if is_video(x.name)), None):
-        log.warning(
-            f"{path} holds images, so its videos, such as {video}, are left out: give --fps to "
-            "read the videos instead"
-        )
-    # It is not read unasked, because a command that gives no --labels scores nothing.
-    for beside in () if table else (path / name for name in _TABLES_BESIDE_IMAGES):
-        if beside.exists():
-            log.warning(f"{beside.name} is not read; if it has the labels, give --labels {beside}")
-    return [read_folder(path, table, files=files)]
+    if not only and "partial" not in request.accepted:
+        refuse_others(path, set(folders.values()))
+    if request.table is None and any(request.columns):
+        raise InputError("--image-column and --label-column are for a table: give --labels")
+    picked = _pick(path, folders, only)
+    read = {c: read_corrupted_folder(path, folders[c], c, request.table) for c in set(picked)}
+    return [read[corruption] for corruption in picked]
 
 
 def _pick(

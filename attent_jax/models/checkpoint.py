@@ -33,6 +33,7 @@ Config = ViTConfig | ResNetConfig
 
 FIX = "download or save it again"
 _COPYING_THREADS = 2  # transposing the weights is a large part of a start
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 _BOTTLENECK = re.compile(r"stem/stage_(\d+)_\d+/unit_0/kernel")
 
 
@@ -104,6 +105,8 @@ def assemble(
     The architecture comes from their shapes, and `settings` gives the rest of the `ViTConfig`.
     """
     shape = partial(shape_of, source, arrays)
+    if "stem/root/kernel" not in arrays:  # a hybrid standardises that kernel, which would undo this
+        take_colour(source, arrays, "embedding/kernel", settings)
     side, _, channels, width = shape("embedding/kernel", 4)
     found: dict[str, Any] = {"patch_size": side, "width": width}
     if "stem/root/kernel" in arrays:
@@ -146,6 +149,18 @@ def assemble(
         empty = {KERNEL: np.zeros((config.feature_width, 1)), BIAS: np.zeros(1)}
         arrays, details = arrays | empty, details | {"class_names": None}
     return checked(source, format, config, arrays, weight_shapes(config), **details)
+
+
+def take_colour(source: object, arrays: Arrays, first: str, settings: Mapping[str, Any]) -> None:
+    """Widens a `first` kernel of one channel to three, so that it sees Pillow's grey."""
+    if shape_of(source, arrays, first, 4)[2] == 1:
+        if any(len(set(settings.get(name, ()))) > 1 for name in ("pixel_mean", "pixel_std")):
+            raise InputError(
+                f"{source} has one input channel and a normalisation of three: give the one that "
+                "it was trained with, as in --assume 'mean=0.5 std=0.5'"
+            )
+        if jnp.issubdtype(arrays[first].dtype, jnp.floating):
+            arrays[first] = arrays[first].astype(np.float32) * _LUMA
 
 
 def _sized_by_positions(source: object, config: ViTConfig, positions: int) -> ViTConfig:

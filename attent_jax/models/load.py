@@ -1,6 +1,5 @@
 """From `--model` to a checkpoint, by whichever reader its files call for."""
 
-import logging
 import re
 import shlex
 import zipfile
@@ -12,11 +11,12 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import DoubtError, InputError
 from attent_jax.core.paths import as_path, is_remote, local_copy
 from attent_jax.core.settings import MAX_IMAGE_SIZE, check_range
 from attent_jax.models.checkpoint import Checkpoint
-from attent_jax.models.formats import google, hub, timm, torchvision
+from attent_jax.models.formats import google, hub, lora, timm, torchvision
+from attent_jax.models.formats.assumptions import Assumed, parse_assumptions
 from attent_jax.models.formats.huggingface import read_huggingface
 from attent_jax.models.formats.torch_layout import (
     SHARD_INDEX,
@@ -24,39 +24,38 @@ from attent_jax.models.formats.torch_layout import (
     read_tensors,
     refuse_oblong,
 )
+from attent_jax.models.formats.wrapped_names import unwrapped
 from attent_jax.models.heads.linear import Linear
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.text_tower import TOKENIZER_FILES
 from attent_jax.models.vit.positions import resize_positions, sincos_positions
-
-log = logging.getLogger(__name__)
 
 # In a folder that `finetune` wrote. The first is for a model that transformers has no class for.
 NPZ_IN_FOLDER, STATISTICS_FOLDER = "model.npz", "statistics"
 
 _PICKLE_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pkl")
 _FILE_SUFFIXES = (".npz", ".safetensors", ".msgpack", *_PICKLE_SUFFIXES)
+_ADAPTER = Path(lora.WEIGHTS_FILE).stem
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA")
 
 
-def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
+def load_checkpoint(
+    model: str, image_size: int | None = None, assume: str | None = None
+) -> Checkpoint:
     """Reads a path, or else a name on Hugging Face. Nothing is ever unpickled."""
-    path = as_path(model)
-    if not path.exists():
-        if not _is_hub_name(model):
-            raise InputError(
-                f"--model {model} does not exist: give a checkpoint's path, or a Hugging Face name "
-                "such as google/vit-base-patch16-224"
-            )
-        path = hub.fetch(model)
-    if is_remote(path):
-        has_shards = path.name == SHARD_INDEX
-        shards = path.parent.glob("*.safetensors") if has_shards else []
-        path = local_copy(
-            path,
-            beside=[*path.parent.glob("*config.json"), path.with_name(TOKENIZER_FILES[0]), *shards],
+    assumed, path = parse_assumptions(assume), _located(model)
+    weights = _weights_of(path)
+    if path.is_dir() and weights.stem != _ADAPTER and (path / lora.CONFIG_FILE).exists():
+        raise DoubtError(
+            f"{path} holds both a model and a LoRA adapter, which may be merged into it already: "
+            f"give --model {path / lora.WEIGHTS_FILE} to apply it, or --model {weights} not to",
+            model=str(weights),
         )
-    checkpoint = _read_folder(path) if path.is_dir() else _read_file(path)
+    checkpoint = (
+        _read_lora(weights, assumed)
+        if weights.name == lora.WEIGHTS_FILE
+        else _read(weights, assumed)
+    )
     if path.is_dir() and (path / STATISTICS_FOLDER).is_dir():
         checkpoint = replace(checkpoint, statistics_folder=path / STATISTICS_FOLDER)
     side, theirs = checkpoint.config.image_size, checkpoint.processor_size
@@ -67,12 +66,30 @@ def load_checkpoint(model: str, image_size: int | None = None) -> Checkpoint:
     if image_size is not None:
         return with_image_size(checkpoint, image_size)
     if theirs and theirs != (side, side):
-        log.warning(
-            f"{model} takes {side}x{side} pixels, which is used, and its image processor gives "
-            f"{theirs[1]}x{theirs[0]}: if it was trained at that size, give --image-size "
-            f"{min(theirs)}"
+        raise DoubtError(
+            f"the positions of {model} are for {side}x{side} pixels, and its image processor gives "
+            f"{theirs[1]}x{theirs[0]}: give --image-size {side} or --image-size {min(theirs)}, "
+            "whichever it was trained at",
+            image_size=side,
         )
     return checkpoint
+
+
+def _located(model: str, revision: str | None = None) -> Path:
+    """Returns where a model lies on this disk, once it is downloaded."""
+    path = as_path(model)
+    if not path.exists():
+        if not _is_hub_name(model):
+            raise InputError(
+                f"--model {model} does not exist: give a checkpoint's path, or a Hugging Face name "
+                "such as google/vit-base-patch16-224"
+            )
+        return hub.fetch(model, revision)
+    if not is_remote(path):
+        return path
+    shards = path.parent.glob("*.safetensors") if path.name == SHARD_INDEX else []
+    beside = [*path.parent.glob("*config.json"), path.with_name(TOKENIZER_FILES[0]), *shards]
+    return local_copy(path, beside=beside)
 
 
 def _is_hub_name(model: str) -> bool:
@@ -110,34 +127,62 @@ def _find_weights(folder: Path) -> Path | None:
     return None
 
 
-def _read_folder(folder: Path) -> Checkpoint:
-    weights = _find_weights(folder)
+def _weights_of(path: Path) -> Path:
+    weights = _find_weights(path) if path.is_dir() else path
     if weights is None:
         raise InputError(
-            f"--model {folder} holds no model.safetensors or Orbax checkpoint: give the model's "
+            f"--model {path} holds no model.safetensors or Orbax checkpoint: give the model's "
             "own folder, or the weights file"
         )
-    return google.read_orbax(weights) if weights.is_dir() else _read_file(weights)
+    return weights
 
 
-def _read_file(path: Path) -> Checkpoint:
+def _read_lora(file: Path, assumed: Assumed) -> Checkpoint:
+    """Reads the base model that lies beside an adapter, or else the one that its config names."""
+    adapter = lora.read_lora(file)
+    if (base := _weights_of(file.parent)) == file:
+        named = adapter.config.get("base_model_name_or_path") or ""
+        # A relative path was one from where it was trained, which is often a folder above it.
+        near = [x / named for x in (Path(), *file.absolute().parents) if (x / named).exists()]
+        if not named or not (near or _is_hub_name(named) or named.startswith("gs://")):
+            raise InputError(
+                f"the base model of the adapter {file}, {named!r}, is not there: correct "
+                f"base_model_name_or_path in its {lora.CONFIG_FILE}"
+            )
+        base = _weights_of(near[0] if near else _located(named, adapter.config.get("revision")))
+    if base.suffix.lower() in _PICKLE_SUFFIXES:
+        raise _pickle_refusal(base)
+    return _read_safetensors(base, assumed, adapter)
+
+
+def _read(path: Path, assumed: Assumed) -> Checkpoint:
     suffix = path.suffix.lower()
-    if suffix in _PICKLE_SUFFIXES:
+    if suffix in _PICKLE_SUFFIXES and not path.is_dir():
         raise _pickle_refusal(path)
     if suffix == ".safetensors" or path.name == SHARD_INDEX:
-        config_file = path.with_name("config.json")
-        family = read_config(config_file).get("model_type") if config_file.exists() else None
-        if family not in (None, "timm_wrapper"):
-            return read_huggingface(path, config_file)
-        config = read_config(config_file, timm.CONFIG) if config_file.exists() else {}
-        tensors = read_tensors(path)
-        read = torchvision.read_torchvision if torchvision.MARK in tensors else timm.read_timm
-        return read(path, config, tensors)
+        return _read_safetensors(path, assumed)
+    if assumed:
+        raise InputError(f"--assume is for safetensors, and the format of {path} needs none of it")
+    if path.is_dir():
+        return google.read_orbax(path)
     if zipfile.is_zipfile(path):
         return google.read_npz(path)
     if suffix == ".npz":
         raise InputError(f"--model {path} is not a whole .npz file: download or save it again")
     return google.read_msgpack(path)
+
+
+def _read_safetensors(path: Path, assumed: Assumed, adapter: lora.Lora | None = None) -> Checkpoint:
+    config_file = path.with_name("config.json")
+    family = read_config(config_file).get("model_type") if config_file.exists() else None
+    if family not in (None, "timm_wrapper"):
+        return read_huggingface(path, assumed, adapter)
+    config = read_config(config_file, timm.CONFIG) if config_file.exists() else {}
+    tensors = unwrapped(path, read_tensors(path))
+    if adapter is not None:
+        tensors, config = timm.with_lora(tensors, config, adapter)
+    read = torchvision.read_torchvision if torchvision.MARK in tensors else timm.read_timm
+    return read(path, config, tensors, assumed)
 
 
 def _pickle_refusal(path: Path) -> InputError:

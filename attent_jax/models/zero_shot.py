@@ -1,7 +1,6 @@
 """A classifier's head from the names of its classes, through the text tower of CLIP or SigLIP."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Float, Int
 
-from attent_jax.core.errors import InputError, reading
+from attent_jax.core.errors import DoubtError, InputError, reading
 from attent_jax.core.identity import identity
 from attent_jax.core.paths import cache_folder
 from attent_jax.core.progress import progress
@@ -24,8 +23,6 @@ from attent_jax.models.heads.linear import Linear
 from attent_jax.models.text_tower import TOKENIZER_FILES, TextTower
 from attent_jax.models.vit.config import ViTConfig
 
-log = logging.getLogger(__name__)
-
 MOST_TEXTS = 100_000
 _TEXTS_A_STEP = 16
 
@@ -34,7 +31,12 @@ Lengths = Int[np.ndarray, "texts"]
 
 
 def with_zero_shot_head(
-    checkpoint: Checkpoint, words: Sequence[str], prompts: Sequence[str]
+    checkpoint: Checkpoint,
+    words: Sequence[str],
+    prompts: Sequence[str],
+    *,
+    allows_twins: bool = False,
+    keeps_capitals: bool = False,
 ) -> Checkpoint:
     """Returns a classifier with a class for each of `words`, which go into each of the prompts."""
     tower, config = checkpoint.text_tower, checkpoint.config
@@ -44,8 +46,11 @@ def with_zero_shot_head(
             f"{len(words):,} classes with {len(prompts):,} prompts make more than {MOST_TEXTS:,} "
             "texts: give fewer"
         )
-    ids, lengths = _tokenized(tower, [x.replace("{}", word) for word in words for x in prompts])
-    _warn_of_twins(words, ids.reshape(len(words), -1))
+    texts = [prompt.replace("{}", word) for word in words for prompt in prompts]
+    # Both were trained on lower-case text, but SigLIP 2's tokenizer.json does not see to that.
+    ids, lengths = _tokenized(tower, texts if keeps_capitals else [x.lower() for x in texts])
+    if not allows_twins:
+        _refuse_twins(words, ids.reshape(len(words), -1))
     tokens = hashlib.sha256(ids.tobytes() + lengths.tobytes()).hexdigest()
     sizes = identity(ViTConfig.STORED, tower.encoder.config)
     key = digest([fingerprint(tower.arrays), sizes, tower.logit_bias, tokens, len(words)])
@@ -101,13 +106,15 @@ def _tokenized(tower: TextTower, texts: Sequence[str]) -> tuple[Ids, Lengths]:
     return ids, lengths
 
 
-def _warn_of_twins(words: Sequence[str], ids: Int[np.ndarray, "classes tokens"]) -> None:
+def _refuse_twins(words: Sequence[str], ids: Int[np.ndarray, "classes tokens"]) -> None:
     first: dict[bytes, int] = {}
     for index, own in enumerate(ids):
         if (twin := first.setdefault(own.tobytes(), index)) != index:
-            log.warning(
+            raise DoubtError(
                 f"the model reads class {index} ({words[index]}) as class {twin} ({words[twin]}), "
-                "and cannot tell them apart: give them different names with --classes FILE"
+                "and would never answer it: give them different names with --classes FILE, or "
+                "give --trust-classes",
+                trust_classes=True,
             )
 
 

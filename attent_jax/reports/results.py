@@ -28,6 +28,7 @@ _HARMLESS = (
     "label_column",
     "label_names",
     "first_label",
+    "trust_classes",
 )
 _FIX = "delete that cell, and run `attent evaluate` again"
 _WARNINGS = {

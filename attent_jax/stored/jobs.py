@@ -13,6 +13,7 @@ from attent_jax.stored.migrations import migrated_job
 # Paths may move, and their fingerprints stand for them. Skipping changes no step that succeeded.
 _NOT_COMPARED = {*PATH_SETTINGS, "skip_unreadable"}
 _NOT_COMPARED |= {"index_column", "image_column", "label_column", "first_label"}
+_NOT_COMPARED |= {"split", "accept", "assume", "trust_classes"}  # which only settle doubts
 _NOT_COMPARED |= {"prompt"}  # the fingerprint of the head stands for it
 
 

@@ -55,7 +55,7 @@ Overrides: Any = make_dataclass(
 def axes_of_flags(overrides: Any) -> Axes:
     axes = {}
     for name, given in vars(overrides).items():
-        if isinstance(given, str) and name not in (*PATHS, "prompt"):
+        if isinstance(given, str) and name not in (*PATHS, "prompt", "assume"):
             texts = [text.strip() for text in given.split(",")]
             axes[name] = [checked_value(KEYS[name], _parsed(name, x), flag_of(name)) for x in texts]
         elif given is not None:

@@ -82,7 +82,7 @@ def write_model(
     is_straight = start.preprocessing == STRAIGHT_RESIZE.describe(config.image_size)
     resize = STRAIGHT_RESIZE if is_straight else own or STRAIGHT_RESIZE
     trained = replace(start.checkpoint, weights=weights, resize=resize)
-    if is_writable(config, trained.family):
+    if is_writable(trained):
         write_huggingface(trained, folder)
     else:
         write_npz(trained, folder / NPZ_IN_FOLDER, {"settings": start.job.settings})

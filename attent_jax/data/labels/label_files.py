@@ -10,6 +10,7 @@ from typing import NamedTuple
 from attent_jax.core.errors import InputError, reading
 from attent_jax.data.dataset import Numbering
 from attent_jax.data.labels import tables
+from attent_jax.data.labels.annotations import annotation_rows
 from attent_jax.data.labels.columns import Columns, labels_in
 from attent_jax.data.labels.image_names import image_finder
 from attent_jax.data.labels.names import WNID, fold
@@ -96,6 +97,8 @@ def read_rows(path: Path, find: Finder) -> list[Row]:
         rows = max(readings, key=lambda rows: _images_named(rows, find), default=[])
         return rows if _images_named(rows, find) else [[word] for word in text.split()]
     if isinstance(found, dict):
+        if annotations := annotation_rows(path, found):
+            return annotations
         pairs = [[as_cell(key), as_cell(value)] for key, value in found.items()]
         is_record = any(find(value) is not None and not value.isdecimal() for _, value in pairs)
         return as_table([found]) if is_record and find(pairs[0][0]) is None else pairs

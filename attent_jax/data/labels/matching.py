@@ -1,17 +1,16 @@
 """The one place where labels become a model's classes: by name wherever there are names."""
 
 import difflib
-import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import DoubtError, InputError
 from attent_jax.data.dataset import Dataset, Numbering
 from attent_jax.data.labels.names import ClassFinder, are_imagenet, are_placeholders, fold
 
-log = logging.getLogger(__name__)
-
 _NAME_THEM = "list the model's classes in order with --classes FILE"
+_THEY_ARE_INDICES = "give --first-label 0 if its labels are the model's class indices"
 
 ToClass = Callable[[int], int]
 
@@ -21,21 +20,25 @@ def match_labels(dataset: Dataset, names: Sequence[str] | None, count: int) -> T
     if dataset.class_subset is not None and not are_imagenet(names, count):
         raise InputError(f"{dataset.layout} needs ImageNet's 1,000 classes: give such a --model")
     classes, texts, numbering = ClassFinder(names, count), dataset.label_names, dataset.numbering
+    by_names = partial(_by_name, classes=classes, takes_closest=dataset.takes_closest_class)
     if texts is None:
         numbers: Collection[int] = dataset.labels_in_use or range(dataset.label_count or 0)
-        by_name = _by_own_names(numbers, numbering, classes, are_placeholders(names))
-        if by_name is None and dataset.label_count in {10, 100} - {count}:
-            log.warning(
-                f"the data has {dataset.label_count} classes and the model {count}; labels are "
-                "taken as the model's class indices, so the error means nothing unless they are"
+        by_name = _by_own_names(numbers, numbering, classes, by_names)
+        checked = by_name or _as_indices(numbers, numbering.first, count)
+        is_unexplained = by_name is None and numbering.first is None
+        if is_unexplained and dataset.label_count in {10, 100} - {count}:  # as CIFAR's sets have
+            raise DoubtError(
+                f"the data has {dataset.label_count} numbered classes and the model {count}: name "
+                f"the data's with --label-names FILE, or {_THEY_ARE_INDICES}",
+                first_label=0,
             )
-        return by_name or _as_indices(numbers, numbering.first, count)
+        return checked
 
     is_settled = numbering != Numbering()
     if not all(map(str.isdecimal, texts)) or (any(map(classes.named, texts)) and not is_settled):
-        return _by_name(texts, classes).__getitem__
+        return by_names(texts).__getitem__
     numbers = list(map(int, texts))
-    to_class = _by_own_names(numbers, numbering, classes, are_placeholders(names))
+    to_class = _by_own_names(numbers, numbering, classes, by_names)
     if to_class is None:
         if max(numbers) < count and not (is_settled or dataset.numbers_are_indices):
             _refuse_sorted_as_text(texts, count)
@@ -65,7 +68,9 @@ def match_label_sets(
     return [frozenset(to_class(places[part]) for part in parts) for parts in each].__getitem__
 
 
-def _by_name(labels: Sequence[str], classes: ClassFinder, others: Sequence[str] = ()) -> list[int]:
+def _by_name(
+    labels: Sequence[str], others: Sequence[str] = (), *, classes: ClassFinder, takes_closest: bool
+) -> list[int]:
     """`others` are the data's names of classes that may have no image."""
     fits = list(map(classes.resembling, labels))
     for label, fit in zip(labels, fits, strict=True):
@@ -80,12 +85,12 @@ def _by_name(labels: Sequence[str], classes: ClassFinder, others: Sequence[str] 
     taken = set(chosen).union(*(fit for fit in map(classes.resembling, others) if len(fit) == 1))
     are_whole = any("," in x for x in labels) and set(labels) <= set(classes.names)
     for label, fit, index in zip(labels, fits, chosen, strict=True):
-        if (rivals := fit - taken) and not are_whole:
-            log.warning(
-                f"the folder or label {label!r} is taken as class {index} "
-                f"({classes.names[index]}), and could be {min(rivals)} "
-                f"({classes.names[min(rivals)]}): give it the WordNet id of one, or give the "
-                "classes different names with --classes FILE"
+        if (rivals := fit - taken) and not (are_whole or takes_closest):
+            raise DoubtError(
+                f"the folder or label {label!r} could be class {index} ({classes.names[index]}) or "
+                f"{min(rivals)} ({classes.names[min(rivals)]}): give it the WordNet id or another "
+                "name of one, or give --accept closest-class for the first",
+                accept="closest-class",
             )
     return chosen
 
@@ -108,7 +113,10 @@ def _closest(label: str, fit: set[int], classes: ClassFinder) -> int:
 
 
 def _by_own_names(
-    numbers: Collection[int], numbering: Numbering, classes: ClassFinder, is_unnamed: bool
+    numbers: Collection[int],
+    numbering: Numbering,
+    classes: ClassFinder,
+    by_names: Callable[[Sequence[str], Sequence[str]], list[int]],
 ) -> ToClass | None:
     """Matches numbers by the names that the data gives them. None leaves them to be indices."""
     own = dict(numbering.names)
@@ -125,18 +133,20 @@ def _by_own_names(
     first = numbering.first or 0
     agree = [number - first in fit for number, fit in fits.items() if fit]
     if not agree and not numbering.is_given:
-        if not is_unnamed or any(classes.names):
-            log.warning(
-                f"none of the data's class names, such as {own[min(own)]!r}, is the model's, "
-                "so its labels are taken as the model's class indices; if they are not, "
-                f"{_NAME_THEM}"
+        # A model without names can be matched only by numbers, which fit if they are as many.
+        is_unnamed = are_placeholders(classes.names) or not any(classes.names)
+        if numbering.first is None and not (is_unnamed and len(own) == classes.count):
+            raise DoubtError(
+                f"none of the data's class names, such as {own[min(own)]!r}, is the model's: "
+                f"{_NAME_THEM}, or {_THEY_ARE_INDICES}",
+                first_label=0,
             )
         return None
     # Two lists in one order may still spell some classes differently, or lend one another's name.
     is_same_order = 2 * sum(agree) > len(fits) and _nothing_swapped(fits, first)
     if agree and (is_same_order or (all(agree) and not numbering.is_given)):
         return _as_indices(numbers, first, classes.count)
-    matched = _by_name([own[number] for number in numbers], classes, list(own.values()))
+    matched = by_names([own[number] for number in numbers], list(own.values()))
     return dict(zip(numbers, matched, strict=True)).__getitem__
 
 
@@ -175,12 +185,13 @@ def _as_indices(numbers: Collection[int], first: int | None, count: int) -> ToCl
 
 
 def _doubt_the_start(numbers: Collection[int], count: int) -> None:
-    """Warns if class 0 is missing, unless so few classes are there that it might be by chance."""
+    """Refuses if class 0 is missing, unless so few classes are there that it might be by chance."""
     used = set(numbers)
     if len(used) > 1 and 0 not in used and (max(used) == len(used) or 2 * len(used) > count):
-        log.warning(
-            "no label is 0, so they may count from 1, and they are taken to count from 0: give "
-            "--first-label 1, or --first-label 0 if that is right"
+        raise DoubtError(
+            "no label is 0, so they may count from 1: give --first-label 1 if they do, and "
+            "--first-label 0 if they do not",
+            first_label=0,
         )
 
 

@@ -1,15 +1,12 @@
 """The names of a model's classes, and the spellings that count as the same name."""
 
-import logging
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
-from attent_jax.core.errors import InputError
+from attent_jax.core.errors import DoubtError, InputError
 from attent_jax.data import imagenet
-
-log = logging.getLogger(__name__)
 
 WNID = re.compile(r"n\d{8}")
 
@@ -85,7 +82,9 @@ class ClassFinder:
         return fits[0] if is_id else set.intersection(*fits) or set.union(*fits)
 
 
-def check_renaming(path: str, names: Sequence[str], own: Sequence[str] | None, count: int) -> None:
+def check_renaming(
+    path: str, names: Sequence[str], own: Sequence[str] | None, count: int, is_trusted: bool = False
+) -> None:
     """Refuses `names` that put a checkpoint's classes in another order. New names are fine."""
     if len(names) != count:
         raise InputError(
@@ -109,8 +108,9 @@ def check_renaming(path: str, names: Sequence[str], own: Sequence[str] | None, c
             f"{doubt}, and the checkpoint makes it {min(fits[index])}: leave --classes out, "
             f"or {fix}"
         )
-    if len(moved) > count / 2:
-        log.warning(
-            f"{doubt}, which in ImageNet's usual order is {min(fits[index])}. That is right only "
-            f"for a model that was trained so; {fix}"
+    if len(moved) > count / 2 and not is_trusted:
+        raise DoubtError(
+            f"{doubt}, which in ImageNet's usual order is {min(fits[index])}: give --trust-classes "
+            f"if the model was trained so, or {fix}",
+            trust_classes=True,
         )

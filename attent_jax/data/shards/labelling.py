@@ -1,8 +1,10 @@
 """From the labels that shards hold, as numbers or as names, to a data set."""
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,15 +18,43 @@ from attent_jax.data.labels.tables import plain_label
 _MISSING = ("", "-1")
 
 
+class Contents(NamedTuple):
+    """What the shards hold, but for the images themselves."""
+
+    shards: Sequence[Path]
+    starts: Sequence[int]  # the index of each shard's first image
+    names: Sequence[str]
+    texts: Sequence[str]  # each image's label, which is empty or -1 where there is none
+    numbering: Numbering
+
+    def place_of(self, index: int) -> tuple[int, int]:
+        """Returns the number of an image's shard, and its row there."""
+        number = bisect_right(self.starts, index) - 1
+        return number, index - self.starts[number]
+
+
+def _unique_names(contents: Contents) -> Sequence[str]:
+    """Puts the shard before names that repeat, and if need be the index. Scoring goes by names."""
+    names = contents.names
+    if len(set(names)) == len(names):
+        return names
+    shards = [contents.shards[contents.place_of(index)[0]].name for index in range(len(names))]
+    by_shard = [f"{shard}/{name}" for shard, name in zip(shards, names, strict=True)]
+    if len(set(by_shard)) == len(names):
+        return by_shard
+    return [f"{shards[index]}/{index}/{name}" for index, name in enumerate(names)]
+
+
 def sharded_dataset(
     layout: str,
-    name_of: Callable[[int], str],
+    contents: Contents,
     image_of: Callable[[int], Source],
-    texts: Sequence[str],
-    numbering: Numbering,
+    repeats_names: bool,
     **details: Any,
 ) -> Dataset:
-    """`texts` has each image's label, which is empty or -1 where there is none."""
+    """With `repeats_names`, images keep the names that the shards give them, even the same one."""
+    texts, numbering = contents.texts, contents.numbering
+    name_of = (contents.names if repeats_names else _unique_names(contents)).__getitem__
     if not texts:
         raise InputError(f"the {layout} hold no images: give others")
     distinct = {text: plain_label(text) for text in dict.fromkeys(texts)}

@@ -1,7 +1,5 @@
 """Parquet shards, as Hugging Face's `datasets` writes them."""
 
-import logging
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,22 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attent_jax.core.errors import InputError, reading
-from attent_jax.core.schemas import parse_json, schema
-from attent_jax.data.dataset import Dataset, Numbering, Record
-from attent_jax.data.labels import tables
-from attent_jax.data.labels.columns import Columns, labels_in
-from attent_jax.data.labels.names import fold
-from attent_jax.data.labels.records import as_cell
+from attent_jax.core.errors import reading
+from attent_jax.data.dataset import Dataset, Record
+from attent_jax.data.labels.columns import Columns
+from attent_jax.data.shards.columnar import FIX, contents_of, has_images, layout_of
 from attent_jax.data.shards.labelling import sharded_dataset
 
-log = logging.getLogger(__name__)
-
-_FIX = "download or save it again"
 _WINDOW_BYTES = 128 * 2**20  # of encoded images, fetched together
 _FIRST_WINDOW = 256  # images, so that the first batch need not wait
 _ROWS_AT_ONCE, _BUFFER_BYTES, _READERS = 32, 2**20, 2
-_METADATA = schema(info=schema(features=dict[str, Any]))
 
 
 class _Block(NamedTuple):
@@ -72,7 +63,7 @@ class _Images:
 
     def _read_block(self, number: int, wanted: np.ndarray) -> list[bytes]:
         block, rows, found = self._blocks[number], wanted - self._starts[number], []
-        with reading(block.shard, _FIX), block.shard.open("rb") as file:
+        with reading(block.shard, FIX), block.shard.open("rb") as file:
             shard = pq.ParquetFile(
                 file, metadata=block.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
             )
@@ -88,42 +79,28 @@ def _leaf_values(column: Any) -> Any:
     return column.flatten()[0] if pa.types.is_struct(column.type) else column
 
 
-def read_parquet(shards: Sequence[Path], columns: Columns, layout: str) -> Dataset:
-    first = _footer(shards[0])[1]
-    image, features = _image_column(shards[0], first, columns.image), _features(shards[0], first)
-    leaf = f"{image}.bytes" if pa.types.is_struct(first.field(image).type) else image
-    titles = _label_columns(shards[0], first, features, columns.label)
-    has_paths = leaf != image and first.field(image).type.get_field_index("path") >= 0
-    blocks: list[_Block] = []
-    names: list[str] = []
-    cells: dict[str, list[str]] = {title: [] for title in titles}
-    for shard in shards:
-        metadata, own = _footer(shard)
-        if set(own.names) != set(first.names) or _features(shard, own) != features:
-            raise InputError(f"{shard} has other columns or classes than {shards[0]}: give one set")
-        blocks += _blocks_of(shard, metadata, leaf)
-        with reading(shard, _FIX), shard.open("rb") as file:
-            table = pq.ParquetFile(file, metadata=metadata).read(
-                [*titles, *[f"{image}.path"] * has_paths]
-            )
-        paths = _leaf_values(table[image]).to_pylist() if has_paths else [None] * metadata.num_rows
-        names += [path or f"{shard.name}[{row}]" for row, path in enumerate(paths)]
-        for title in titles:
-            cells[title] += [sys.intern(as_cell(value)) for value in table[title].to_pylist()]
+def holds_images(shard: Path) -> bool:
+    return has_images(_footer(shard)[1])
 
-    texts, numbering = [""] * len(names), Numbering()
-    if len(titles) == 1:
-        texts, numbering = (
-            cells[titles[0]],
-            Numbering(tuple(enumerate(features.get(titles[0], ())))),
-        )
-    elif titles:
-        rows = list(map(list, zip(names, *cells.values(), strict=True)))
-        texts, numbering = labels_in(shards[0], [["file", *titles]], rows, 0, None)
+
+def read_parquet(shards: Sequence[Path], columns: Columns, repeats_names: bool) -> Dataset:
+    layout = layout_of(shards[0], _footer(shards[0])[1], columns)
+    leaf = f"{layout.image}.bytes" if layout.is_nested else layout.image
+    small_columns = [*layout.labels, *[f"{layout.image}.path"] * layout.has_paths]
+    blocks: list[_Block] = []
+
+    def without_images(shard: Path) -> Any:
+        metadata, fields = _footer(shard)
+        layout.check(shard, fields)
+        blocks.extend(_blocks_of(shard, metadata, leaf))
+        with reading(shard, FIX), shard.open("rb") as file:
+            return pq.ParquetFile(file, metadata=metadata).read(small_columns)
+
+    contents = contents_of(layout, shards, map(without_images, shards))
     images = _Images(blocks, leaf)
     image_of = lambda index: partial(images.one, index)  # noqa: E731
     dataset = sharded_dataset(
-        layout, names.__getitem__, image_of, texts, numbering, sizes=images.sizes
+        "parquet shards", contents, image_of, repeats_names, sizes=images.sizes
     )
 
     def read_together(indices: Sequence[int]) -> Iterator[Record]:
@@ -134,7 +111,7 @@ def read_parquet(shards: Sequence[Path], columns: Columns, layout: str) -> Datas
 
 
 def _footer(shard: Path) -> tuple[Any, Any]:
-    with reading(shard, _FIX), shard.open("rb") as file:
+    with reading(shard, FIX), shard.open("rb") as file:
         opened = pq.ParquetFile(file)
         return opened.metadata, opened.schema_arrow
 
@@ -145,58 +122,3 @@ def _blocks_of(shard: Path, metadata: Any, leaf: str) -> Iterator[_Block]:
         if (group := metadata.row_group(number)).num_rows:
             size = group.column(column).total_uncompressed_size
             yield _Block(shard, metadata, number, group.num_rows, size)
-
-
-def _features(shard: Path, fields: Any) -> dict[str, list[str]]:
-    """Returns the class names of each column that `datasets` has marked as a ClassLabel."""
-    text = (fields.metadata or {}).get(b"huggingface", b"{}")
-    features = parse_json(text, shard, _FIX, _METADATA).get("info", {}).get("features", {})
-    return {
-        title: list(map(str, feature.get("names") or ()))
-        for title, feature in features.items()
-        if isinstance(feature, dict)
-        and feature.get("_type") == "ClassLabel"
-        and title in fields.names
-    }
-
-
-def _holds_bytes(kind: Any) -> bool:
-    if pa.types.is_struct(kind):
-        return kind.get_field_index("bytes") >= 0 and _holds_bytes(kind["bytes"].type)
-    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
-
-
-def _image_column(shard: Path, fields: Any, asked: str | None) -> str:
-    titles = [field.name for field in fields if _holds_bytes(field.type)]
-    if not titles:
-        raise InputError(
-            f"{shard} holds no encoded images: give their folder as --data, and this as --labels"
-        )
-    if asked in titles or (asked is None and (len(titles) == 1 or "image" in titles)):
-        return asked or ("image" if "image" in titles else titles[0])
-    raise InputError(f"{shard} has images in {', '.join(titles)}: name one with --image-column")
-
-
-def _label_columns(shard: Path, fields: Any, features: dict, asked: str | None) -> list[str]:
-    """Returns the labels' column, or those among which `labels_in` must choose."""
-    titles = [field.name for field in fields if not _holds_bytes(field.type)]
-    if asked is not None:
-        if asked not in titles:
-            raise InputError(
-                f"--label-column {asked} is no column of {shard}: give one of {', '.join(titles)}"
-            )
-        return [asked]
-    if features:
-        if len(features) > 1 and "label" not in features:
-            raise InputError(
-                f"{shard} has labels in {', '.join(features)}: name one with --label-column"
-            )
-        return ["label" if "label" in features else next(iter(features))]
-    # "name" is as likely to be the file's.
-    found = [title for title in titles if tables.is_class_title(fold(title)) and title != "name"]
-    if titles and not found:
-        log.warning(
-            f"{shard} is read without labels; if one of {', '.join(titles)} has them, give "
-            "--label-column"
-        )
-    return found

@@ -17,6 +17,7 @@ from attent_jax.data.corruptions.catalogue import parse_corruption
 from attent_jax.data.dataset import NO_LABEL, Dataset, Numbering, Origin, Record
 from attent_jax.data.labels.columns import Columns
 from attent_jax.data.shards.tfrecord import TFRecordShards
+from attent_jax.data.splits import WantedSplit
 
 _INFO, _FIX = "dataset_info.json", "copy or prepare it again"
 _CIFAR_SPELLINGS = {"frosted_glass_blur": "glass_blur", "elastic": "elastic_transform"}
@@ -29,8 +30,8 @@ _CORRUPTED: dict[str, Origin] = {
 
 def find_prepared(folder: Path) -> Path | None:
     """Finds the newest version's folder, given that, its data set's or a data folder with one."""
-    if (folder / _INFO).exists():
-        return folder
+    if (folder / _INFO).exists():  # Hugging Face's `datasets` saves one too, beside Arrow files
+        return None if any(folder.glob("*.arrow")) else folder
     if not folder.is_dir():
         return None
     for pattern in ("[0-9]*.*.*", "*/[0-9]*.*.*"):
@@ -46,7 +47,7 @@ def find_prepared(folder: Path) -> Path | None:
     return None
 
 
-def read_named(spec: str, training: bool, columns: Columns) -> Dataset:
+def read_named(spec: str, wanted: WantedSplit, columns: Columns) -> Dataset:
     """Reads NAME[/CONFIG][:SPLIT], under TFDS_DATA_DIR. NAME may also be a prepared folder."""
     name, split = [*re.split(":(?!//)", spec, maxsplit=1), ""][:2]
     data_dir = as_path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
@@ -58,20 +59,19 @@ def read_named(spec: str, training: bool, columns: Columns) -> Dataset:
             f"tfds:{name} is not prepared in {data_dir}: set TFDS_DATA_DIR, or prepare it once, "
             f"which needs TensorFlow: pip install tensorflow && {build}"
         )
-    return read_prepared(folder, split or None, training, columns)
+    return read_prepared(folder, wanted._replace(name=wanted.name or split or None), columns)
 
 
-def read_prepared(folder: Path, split: str | None, training: bool, columns: Columns) -> Dataset:
+def read_prepared(folder: Path, wanted: WantedSplit, columns: Columns) -> Dataset:
     import tensorflow_datasets as tfds  # slow to import
 
     with reading(f"the TFDS folder {folder}", _FIX):
         info = tfds.builder_from_directory(plainly_named(_description(folder))).info
         splits, features = list(info.splits), dict(info.features.items())
-    split = split or ("train" if training else _evaluation_split(info))
+    split = wanted.name or ("train" if wanted.training else _evaluation_split(info))
     if split not in splits:
         raise InputError(
-            f"{folder} has no split {split!r}: give tfds:{folder}:SPLIT with one of "
-            f"{', '.join(splits)}"
+            f"{folder} has no split {split!r}: give --split with one of {', '.join(splits)}"
         )
     image_key = _feature_key(folder, features, "image", tfds.features.Image, columns.image)
     label_key = _feature_key(folder, features, "label", tfds.features.ClassLabel, columns.label)
@@ -128,7 +128,7 @@ def _evaluation_split(info: Any) -> str:
     order = ("validation", "test") if info.name.startswith("imagenet") else ("test", "validation")
     splits = list(info.splits)
     only = splits[0] if len(splits) == 1 else order[0]
-    return next((name for name in (*order, "val") if name in splits), only)
+    return next((name for name in (*order, "val", "dev", "eval") if name in splits), only)
 
 
 def _feature_key(

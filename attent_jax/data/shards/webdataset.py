@@ -4,9 +4,9 @@ import logging
 import sys
 import tarfile
 from array import array
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -23,7 +23,7 @@ from attent_jax.data.labels.columns import Columns
 from attent_jax.data.labels.names import fold
 from attent_jax.data.labels.records import as_cell
 from attent_jax.data.listing import IMAGE_SUFFIXES
-from attent_jax.data.shards.labelling import sharded_dataset
+from attent_jax.data.shards.labelling import Contents, sharded_dataset
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _LONGEST_LABEL = 2**20  # bytes
 Sample = dict[str, tuple[int, int]]  # each part's offset and size, by its extension
 
 
-def read_webdataset(shards: Sequence[Path], columns: Columns, layout: str) -> Dataset:
+def read_webdataset(shards: Sequence[Path], columns: Columns, repeats_names: bool) -> Dataset:
     """Reads the headers and the labels. Of each image it keeps only where it lies."""
     names: list[str] = []
     texts, starts, offsets, sizes = [], [], array("q"), array("q")
@@ -51,15 +51,23 @@ def read_webdataset(shards: Sequence[Path], columns: Columns, layout: str) -> Da
                 unread |= sample.keys() - {part}
     if not any(texts):
         _explain_no_labels(shards[0], names, unread, columns.label)
+    contents = Contents(shards, starts, names, texts, _class_names_beside(shards[0]))
 
     def read(index: int) -> bytes:
-        return read_range(shards[bisect_right(starts, index) - 1], offsets[index], sizes[index])
+        return read_range(shards[contents.place_of(index)[0]], offsets[index], sizes[index])
 
     image_of = lambda index: partial(read, index)  # noqa: E731
-    numbering = _class_names_beside(shards[0])
     return sharded_dataset(
-        layout, names.__getitem__, image_of, texts, numbering, sizes=lambda: np.array(sizes)
+        "WebDataset shards", contents, image_of, repeats_names, sizes=lambda: np.array(sizes)
     )
+
+
+def looks_like_shard(tar: Path) -> bool:
+    """Tells a shard from an archive: it is one of a numbered series, or its images have labels."""
+    with suppress(InputError), tar.open("rb") as file:
+        samples = _samples(tar, file).values()
+        return bool(samples) and (tar.stem[-1:].isdecimal() or all(len(x) > 1 for x in samples))
+    return False
 
 
 def _members(shard: Path, file: IO[bytes]) -> Iterator[tarfile.TarInfo]:

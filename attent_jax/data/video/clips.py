@@ -6,27 +6,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from attent_jax.core.storage import digest
 from attent_jax.data.dataset import Dataset, Moment, Record
-from attent_jax.data.folders import read_folder
-from attent_jax.data.labels.label_files import LabelsFile
-from attent_jax.data.listing import list_files
-
-_SUFFIXES = (
-    "mp4 m4v mov mkv webm avi ts mts m2ts mpg mpeg flv wmv asf ogv 3gp mxf y4m h264 h265 hevc"
-)
-
-
-def is_video(name: str) -> bool:
-    return name.rpartition(".")[2].lower() in _SUFFIXES.split() and "." in name
-
-
-def list_videos(folder: Path) -> list[str]:
-    return list_files(folder, lambda _, entry: entry.is_file() and is_video(entry.name))
 
 
 def _sampled(times: Float[np.ndarray, "frames"], fps: float | None) -> Int[np.ndarray, "kept"]:
@@ -36,13 +22,12 @@ def _sampled(times: Float[np.ndarray, "frames"], fps: float | None) -> Int[np.nd
     return np.unique(np.floor((times + 1e-3) * fps), return_index=True)[1]
 
 
-def read_videos(
-    root: Path, files: Sequence[str], table: LabelsFile | None, fps: float | None
-) -> Dataset:
-    """A video's label, from its class folder or the table, is that of all its frames."""
-    from attent_jax.data.video.frames import Cursor, as_shown, scan  # slow to import
+def frames_of(whole: Dataset, fps: float | None, plain: bool) -> Dataset:
+    """Turns a data set of video files into one of their frames, each with its video's label."""
+    from attent_jax.data.video.frames import Cursor, scan  # slow to import
+    from attent_jax.data.video.pictures import as_shown
 
-    whole, videos = read_folder(root, table, files=files), [scan(root / file) for file in files]
+    videos = [scan(cast(Path, whole.record(index).image), plain) for index in range(whole.size)]
     kept = [_sampled(video.times, fps) for video in videos]
     starts, numbers = np.cumsum([0, *map(len, kept)]), np.concatenate(kept)
 
@@ -51,7 +36,7 @@ def read_videos(
 
     def pixels(index: int) -> np.ndarray:
         with closing(Cursor(videos[place(index)])) as cursor:
-            return as_shown(cursor.frame(numbers[index]), cursor.pixel_aspect)
+            return as_shown(cursor.frame(numbers[index]), cursor.pixel_aspect, plain)
 
     def record(index: int) -> Record:
         name, _, label = whole.record(place(index))
@@ -61,15 +46,17 @@ def read_videos(
         for video, own in groupby(indices, place):
             with closing(Cursor(videos[video])) as cursor:
                 for index in own:
-                    frame = partial(as_shown, cursor.frame(numbers[index]), cursor.pixel_aspect)
-                    yield record(index)._replace(image=frame)
+                    frame = cursor.frame(numbers[index])
+                    picture = partial(as_shown, frame, cursor.pixel_aspect, plain)
+                    yield record(index)._replace(image=picture)
 
+    uneven = [video.times.tolist() for video in videos if video.has_uneven_stamps]
     return replace(
         whole,
         layout="video",
         size=len(numbers),
         record=record,
-        listing=digest([whole.listing, starts.tolist(), fps]),
+        listing=digest([whole.listing, starts.tolist(), fps, *uneven]),
         benchmark=False,
         read_together=read_together,
         moment=lambda index: Moment(

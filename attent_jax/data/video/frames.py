@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int
 
 from attent_jax.core.errors import InputError, reading
-from attent_jax.data.decode import UnreadableImageError, check_pixel_count
 
 log = logging.getLogger(__name__)
 
 # FFmpeg knows others, such as playlists, that would make it open further files and addresses.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,h264,hevc,m4v,mxf,yuv4mpegpipe"
+_FORMATS += ",mjpeg,jpeg_pipe"  # JPEGs end to end
 # Before version 19, PyAV refuses a file whose tags are not UTF-8. Since then it has no such option.
 _IS_STRICT = int(av.__version__.split(".")[0]) < 19
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _IS_STRICT else {}
@@ -31,6 +31,7 @@ class Video(NamedTuple):
     times: Float[np.ndarray, "frames"]  # in seconds from the first frame
     stamps: Int[np.ndarray, "frames"] | None  # the file's own, if they can be sought by
     key_frames: Int[np.ndarray, "keys"]
+    has_uneven_stamps: bool  # whether `times` come from stamps that repeat or go back
 
 
 class _Decoding:
@@ -40,7 +41,9 @@ class _Decoding:
         with ExitStack() as stack, reading(path, _FIX):
             file = stack.enter_context(path.open("rb"))
             options = {"format_whitelist": _FORMATS}
-            opened = av.open(file, "r", container_options=options, **_ANY_TAGS)
+            # JPEGs as a camera serves them over HTTP. FFmpeg's own reader of that drops the last.
+            format = "mjpeg" if file.peek(2).startswith(b"--") else None
+            opened = av.open(file, "r", format, container_options=options, **_ANY_TAGS)
             self.container = stack.enter_context(opened)
             self.stream: Any = self.container.streams.best("video")
             if self.stream is None:
@@ -75,15 +78,20 @@ class _Decoding:
 
     def ends_early(self) -> bool:
         if self.stream.frames and self.container.format.name != "avi":  # which counts empty ones
-            return self.packets < self.stream.frames
+            # An MP4's header also counts the frames that its edit list hides. Its index does not.
+            is_mp4 = self.container.format.name.startswith("mov")
+            return self.packets < (len(self.stream.index_entries) if is_mp4 else self.stream.frames)
         stated = (self.container.duration or 0) / av.time_base
         if self.container.format.name == "avi":
             stated = float(self.stream.frames * self.stream.time_base)
         return 0 < self.end < stated - _SLACK
 
 
-def scan(path: Path) -> Video:
-    """Decodes the whole file once, because only that tells which frames are good."""
+def scan(path: Path, plain: bool = False) -> Video:
+    """Decodes the whole file once, because only that tells which frames are good.
+
+    With `plain`, frames whose stamps do not all rise are timed by the frame rate.
+    """
     decoding, stamps, keys, has_stamps = _Decoding(path), array("q"), array("q"), True
     try:
         for frame in decoding.frames():
@@ -92,19 +100,24 @@ def scan(path: Path) -> Video:
             stamps.append(frame.pts or 0)
         is_cut, stream = decoding.is_damaged or decoding.ends_early(), decoding.stream
         tick, rate = float(stream.time_base), float(stream.guessed_rate or _USUAL_RATE)
+        is_avi = decoding.container.format.name == "avi"
     finally:
         decoding.close()
     if not stamps:
         raise InputError(f"{path} has no frame that can be decoded: {_FIX}")
     own = np.array(stamps)
-    in_order = has_stamps and (np.diff(own) > 0).all()
-    times = (own - own[0]) * tick if in_order else np.arange(len(own)) / rate
+    steps = np.diff(own, prepend=own[0])
+    in_order = has_stamps and (steps[1:] > 0).all()
+    # A camera's clock may stand still or jump back. AVI's stamps only count the packets.
+    is_uneven = bool(has_stamps and not (in_order or is_avi or plain) and (steps > 0).any())
+    is_timed = in_order or is_uneven
+    times = np.cumsum(steps.clip(0)) * tick if is_timed else np.arange(len(own)) / rate
     if is_cut:
         log.warning(
             f"{path} is truncated or damaged. Its {len(own)} good frames are used, of which the "
             f"last is at {times[-1]:.2f} s"
         )
-    return Video(path, times, own if in_order else None, np.array(keys))
+    return Video(path, times, own if in_order else None, np.array(keys), is_uneven)
 
 
 class Cursor:
@@ -146,13 +159,3 @@ class Cursor:
     @property
     def pixel_aspect(self) -> float:
         return float(self._decoding.stream.sample_aspect_ratio or 1)
-
-
-def as_shown(frame: Any, pixel_aspect: float) -> UInt8[np.ndarray, "height width 3"]:
-    """Returns the frame in RGB, upright and with square pixels."""
-    check_pixel_count(width := round(frame.width * pixel_aspect), frame.height)
-    try:
-        pixels = frame.to_ndarray(format="rgb24", width=width)
-    except av.FFmpegError as error:
-        raise UnreadableImageError(str(error)) from error
-    return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))

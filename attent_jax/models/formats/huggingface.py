@@ -1,5 +1,7 @@
 """ViTs and ResNets saved by Hugging Face transformers."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,12 @@ from attent_jax.models.checkpoint import Arrays, Checkpoint, damaged, unsupporte
 from attent_jax.models.formats import huggingface_families as families
 from attent_jax.models.formats import image_processors as processors
 from attent_jax.models.formats import torch_layout
+from attent_jax.models.formats.assumptions import Assumed
 from attent_jax.models.formats.huggingface_families import FAMILIES, Family
+from attent_jax.models.formats.lora import Lora, merged
 from attent_jax.models.formats.resnet_layouts import HUGGING_FACE, assemble_resnet
 from attent_jax.models.formats.torch_layout import read_config, take_modules
+from attent_jax.models.formats.wrapped_names import unwrapped
 from attent_jax.models.heads.catalogue import SIMILARITIES, SOFTMAX
 from attent_jax.models.text_tower import TextEncoder, TextTower
 from attent_jax.models.vit.config import ViTConfig
@@ -36,6 +41,8 @@ _CONFIG = schema(
 _GELUS = families.GELUS | dict.fromkeys(["gelu_new", "gelu_fast"], "tanh")
 _USUAL_RESNET: dict[str, Any] = {"hidden_act": "relu"}
 _USUAL_RESNET |= dict.fromkeys(["downsample_in_first_stage", "downsample_in_bottleneck"], False)
+_RESNETS_PROCESSOR = processors.IMAGENET | {"image_processor_type": "ConvNextImageProcessor"}
+_RESNETS_PROCESSOR |= {"size": 224}
 _TEXT = {
     "text_model.embeddings.token_embedding.weight": "words",
     "text_model.embeddings.position_embedding.weight": "positions",
@@ -47,19 +54,25 @@ _TEXT = {
 }
 
 
-def read_huggingface(weights_file: Path, config_file: Path) -> Checkpoint:
-    folder, model_type = weights_file.parent, read_config(config_file)["model_type"]
+def read_huggingface(weights_file: Path, assumed: Assumed, lora: Lora | None = None) -> Checkpoint:
+    """Reads the weights with the files beside them. An adapter's own files come first."""
+    folder, config_file = weights_file.parent, weights_file.with_name("config.json")
+    folders, model_type = [folder], read_config(config_file)["model_type"]
     if model_type not in (*FAMILIES, "resnet"):
         raise unsupported(folder, f"the model type {model_type!r}")
     whole = read_config(config_file, _CONFIG)
+    stored = unwrapped(folder, torch_layout.read_tensors(weights_file))
+    if lora is not None:
+        folders.insert(0, lora.file.parent)
+        stored, whole = _with_lora(stored, whole, lora)
     if model_type == "resnet":
-        return _read_resnet(weights_file, whole)
+        return _read_resnet(folders, stored, whole, assumed)
     family = FAMILIES[model_type]
     config = family.config | (_tower_config(whole, "vision") if "vision_config" in whole else whole)
     torch_layout.refuse_oblong(folder, config["image_size"])
     side = int(np.max(config["image_size"]))
 
-    stored = torch_layout.with_fused_modules_named(torch_layout.read_tensors(weights_file))
+    stored = torch_layout.with_fused_modules_named(stored)
     tensors = {name.removeprefix(family.prefix): stored.pop(name) for name in list(stored)}
     unused = [name for name in tensors if name.startswith(family.unused)]
     tensors = {name: x for name, x in tensors.items() if name not in unused}
@@ -80,21 +93,41 @@ def read_huggingface(weights_file: Path, config_file: Path) -> Checkpoint:
     elif family == families.SIGLIP:
         settings["pooling"] = "attention" if "pool/probe" in arrays else "mean"
 
-    processor = processors.read_processor(folder, family.processor, side)
+    processor = processors.read_processor(folders, family.processor, side, assumed)
+    processor_size, resize = processors.resize_of(processor, assumed.get("crop"))
     return canonical.assemble(
         folder,
         "Hugging Face",
         arrays,
         settings | processors.normalisation_of(folder, processor),
         class_names=_class_names(whole),
-        resize=processors.resize_of(processor),
+        resize=resize,
         problem_type=whole.get("problem_type"),
-        processor_size=processors.final_size_of(processor),
+        processor_size=processor_size,
         family=family.name,
         position_interpolation=family.interpolation,
         unused=tuple(unused),
         text_tower=text_tower,
     )
+
+
+def _with_lora(base: Arrays, whole: dict[str, Any], lora: Lora) -> tuple[Arrays, dict[str, Any]]:
+    """Returns the merged arrays, and the config with the names of the adapter's classes."""
+    family = FAMILIES.get(whole["model_type"])
+    depth = sum(name.endswith(".weight") for name in base)  # more than there are blocks
+    spellings = family.modules_in_any_spelling(depth) if family else {}
+
+    def module_of(name: str) -> str:
+        name = name.removeprefix(family.prefix if family else "resnet.")
+        return spellings.get(name, name)
+
+    tensors = merged(base, lora, module_of)
+    if (own := lora.file.with_name("config.json")).exists():
+        named = read_config(own, _CONFIG)
+        return tensors, whole | {name: named.get(name) for name in ("id2label", "problem_type")}
+    heads = [name for name in tensors if re.fullmatch(r"classifier(\.1)?\.bias", name)]
+    is_new = any(len(tensors[name]) != len(whole.get("id2label") or ()) for name in heads)
+    return tensors, whole | ({"id2label": None} if is_new else {})
 
 
 def _tower_config(whole: dict[str, Any], tower: str) -> dict[str, Any]:
@@ -166,19 +199,21 @@ def _take_text_tower(
     return TextTower(encoder, arrays, bias, head, folder, 1 if padding is None else padding)
 
 
-def _read_resnet(weights_file: Path, config: dict[str, Any]) -> Checkpoint:
-    folder = weights_file.parent
+def _read_resnet(
+    folders: Sequence[Path], tensors: Arrays, config: dict[str, Any], assumed: Assumed
+) -> Checkpoint:
+    folder = folders[-1]
     for name, usual in _USUAL_RESNET.items():  # none of these shows in the arrays
         if config.get(name, usual) != usual:
             raise unsupported(folder, f"{name} {config[name]!r}")
-    processor = processors.read_processor(folder, {})
-    size, resize = processors.resnet_resize_of(processor)
+    processor = processors.read_processor(folders, _RESNETS_PROCESSOR, 224, assumed)
+    size, resize = processors.resize_of(processor, assumed.get("crop"))
     return assemble_resnet(
         folder,
         "Hugging Face",
-        torch_layout.read_tensors(weights_file),
+        tensors,
         HUGGING_FACE,
-        {"image_size": size} | processors.normalisation_of(folder, processor),
+        {"image_size": size[0] if size else 224} | processors.normalisation_of(folder, processor),
         class_names=_class_names(config),
         resize=resize,
         problem_type=config.get("problem_type"),

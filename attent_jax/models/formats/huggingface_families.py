@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from attent_jax.models.formats.image_processors import IMAGENET
 from attent_jax.models.formats.torch_layout import QKV, Names, for_each_block
 from attent_jax.models.vit.config import Pooling
 from attent_jax.models.vit.positions import Interpolation
@@ -14,7 +15,7 @@ class Family(NamedTuple):
     in_block: dict[str, str]
     blocks: str  # what stands before a block's number
     config: dict[str, Any]  # the defaults of config.json
-    processor: dict[str, Any]  # and those of preprocessor_config.json
+    processor: dict[str, Any]  # what its published image processor sets, with its class
     classifier: str | None  # transformers' class with a head
     classified: Pooling = "token"  # what that head reads
     unused: Names = ()  # the beginnings of arrays that classifying never reads
@@ -56,9 +57,6 @@ TOWER_BLOCK |= _projections("self_attn", "out_proj")
 
 _BASE = {"num_hidden_layers": 12, "num_attention_heads": 12, "image_size": 224}
 _BASE |= {"hidden_act": "gelu", "layer_norm_eps": 1e-6}  # type: ignore[dict-item]
-_SQUARE = {"height": 224, "width": 224}
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-_CROPPED = {"resample": 3, "do_center_crop": True, "crop_size": _SQUARE, "default_to_square": False}
 
 VIT = Family(
     "ViT",
@@ -84,8 +82,7 @@ DEIT = VIT._replace(
     name="DeiT",
     prefix="deit.",
     top_level=VIT.top_level | {"embeddings.distillation_token": "registers"},
-    processor=_CROPPED
-    | {"image_processor_type": "DeiTImageProcessor", "size": 256, "default_to_square": True},
+    processor={"image_processor_type": "DeiTImageProcessor"},
     classifier="DeiTForImageClassification",
     interpolation="bicubic",
 )
@@ -97,7 +94,7 @@ DINOV2 = Family(
     _DINO_BLOCK | _ATTENTION | _MLP,
     "encoder.layer.",
     _BASE,
-    _CROPPED | _IMAGENET | {"image_processor_type": "BitImageProcessor", "size": 256},
+    IMAGENET | {"image_processor_type": "BitImageProcessor", "size": 256},
     "Dinov2ForImageClassification",
     "token_and_mean",
     ("embeddings.mask_token",),
@@ -119,7 +116,7 @@ DINOV3 = Family(
     _DINO_BLOCK,
     "layer.",
     _BASE | {"num_attention_heads": 6, "layer_norm_eps": 1e-5, "rope_theta": 100.0},
-    _IMAGENET | {"size": _SQUARE},
+    {"image_processor_type": "DINOv3ViTImageProcessor"},
     None,
     unused=("embeddings.mask_token",),
 )
@@ -132,10 +129,7 @@ CLIP = Family(
     TOWER_BLOCK,
     "encoder.layers.",
     _BASE | {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
-    _CROPPED
-    | {"image_processor_type": "CLIPImageProcessor", "size": 224}
-    | {"image_mean": [0.48145466, 0.4578275, 0.40821073]}
-    | {"image_std": [0.26862954, 0.26130258, 0.27577711]},
+    {"image_processor_type": "CLIPImageProcessor"},
     "CLIPForImageClassification",
     "mean_without_norm",
     ("embeddings.position_ids",),
@@ -152,7 +146,7 @@ SIGLIP = CLIP._replace(
         "head.mlp.fc2": "pool/mlp_out",
     },
     config=_BASE | {"hidden_act": "gelu_pytorch_tanh"},
-    processor={"image_processor_type": "SiglipImageProcessor", "size": _SQUARE, "resample": 3},
+    processor={"image_processor_type": "SiglipImageProcessor"},
     classifier="SiglipForImageClassification",
     classified="mean",
 )

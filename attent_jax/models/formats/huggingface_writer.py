@@ -42,8 +42,11 @@ def _mlp_ratio(config: ViTConfig) -> int | None:
     return next((ratio for ratio in range(1, 17) if width_at(ratio) == config.mlp_width), None)
 
 
-def is_writable(config: ViTConfig, family: str) -> bool:
-    model_type = model_type_of(config, family)
+def is_writable(checkpoint: Checkpoint) -> bool:
+    config = checkpoint.config
+    if not isinstance(config, ViTConfig) or checkpoint.resize.border:  # no processor pads as timm
+        return False
+    model_type = model_type_of(config, checkpoint.family)
     if not model_type or config.pre_logits_width or config.projection_width or config.unit_features:
         return False
     others = {"DeiT": ("two_tokens",), "DINOv2": ("token", "mean")}
@@ -53,7 +56,7 @@ def is_writable(config: ViTConfig, family: str) -> bool:
 
 def write_huggingface(checkpoint: Checkpoint, folder: Path) -> None:
     config = checkpoint.config
-    assert isinstance(config, ViTConfig) and is_writable(config, checkpoint.family)
+    assert isinstance(config, ViTConfig) and is_writable(checkpoint)
     model_type = str(model_type_of(config, checkpoint.family))
     family = FAMILIES[model_type]
     if config.swiglu:
@@ -75,8 +78,7 @@ def write_huggingface(checkpoint: Checkpoint, folder: Path) -> None:
     architecture |= {"problem_type": MULTI_LABEL} if head_of(checkpoint).is_multi_label else {}
     write_json(folder / FILES[1], architecture)
     processor = {
-        "image_processor_type": family.processor["image_processor_type"],
-        **processor_for(checkpoint.resize, config.image_size),
+        **processor_for(checkpoint.resize, config.image_size, family.processor),
         "image_mean": config.pixel_mean,
         "image_std": config.pixel_std,
     }

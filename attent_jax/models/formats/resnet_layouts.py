@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from itertools import count, takewhile
 from typing import Any
 
-from attent_jax.models.checkpoint import Arrays, Checkpoint, checked, refuse_leftovers, shape_of
+from attent_jax.models.checkpoint import (
+    Arrays,
+    Checkpoint,
+    checked,
+    refuse_leftovers,
+    shape_of,
+    take_colour,
+)
 from attent_jax.models.resnet import ResNetConfig, resnet_shapes
 
 _NORM_LEAVES = {"weight": "scale", "bias": "bias"}
@@ -55,12 +62,15 @@ def assemble_resnet(
         if unit is None or leaf not in _NORM_LEAVES:
             leftovers.append(name)
         elif unit == "head":
+            # After average pooling, a 1×1 convolution is a linear layer.
+            tensor = tensor[..., 0, 0] if tensor.shape[2:] == (1, 1) else tensor
             arrays["head/kernel" if leaf == "weight" else "head/bias"] = tensor.T
         elif tensor.ndim == 4:
             arrays[f"{unit}/kernel"] = tensor.transpose(2, 3, 1, 0)
         else:
             arrays[f"{unit}/norm/{_NORM_LEAVES[leaf]}"] = tensor
     refuse_leftovers(source, leftovers)
+    take_colour(source, arrays, "stem/kernel", settings)
 
     def how_many(pattern: str) -> int:
         return len(list(takewhile(lambda n: f"{pattern.format(n)}/kernel" in arrays, count())))

@@ -1,6 +1,5 @@
 """ViTs and ResNets saved by timm, as safetensors."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,8 @@ from attent_jax.core.schemas import Count, Positive, schema
 from attent_jax.models import checkpoint as canonical
 from attent_jax.models.checkpoint import Arrays, Checkpoint, is_square, unsupported
 from attent_jax.models.formats import torch_layout
+from attent_jax.models.formats.assumptions import Assumed, require
+from attent_jax.models.formats.lora import Lora, merged
 from attent_jax.models.formats.resnet_layouts import TIMM, assemble_resnet
 from attent_jax.models.formats.timm_architectures import (
     Architecture,
@@ -22,8 +23,6 @@ from attent_jax.models.formats.timm_architectures import (
 from attent_jax.models.formats.torch_layout import QKV, Channels, per_channel
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.vit.positions import with_extra_positions
-
-log = logging.getLogger(__name__)
 
 # These are read below, show in the arrays, or matter only in training.
 _UNDERSTOOD_ARGUMENTS = (
@@ -44,6 +43,7 @@ CONFIG = schema(
     problem_type=str | None,
     **_DATA,
 )
+_ASSUMABLE = {"mean": "mean", "std": "std", "crop": "crop_pct"}
 _GELUS = {"gelu": "exact", "gelu_tanh": "tanh", "quick_gelu": "quick"}
 _TOP_LEVEL = {
     "patch_embed.proj": "embedding",
@@ -84,15 +84,20 @@ _NOT_PLAIN = r"backbone|attn_pool|dist_token|reg_token|gamma|norm_pre"
 _DINOV3_ROTARY_BASE = 100.0
 
 
-def read_timm(path: Path, config: dict[str, Any], stored: Arrays) -> Checkpoint:
-    tensors = {name.removeprefix("timm_model."): stored.pop(name) for name in list(stored)}
+def read_timm(path: Path, config: dict[str, Any], tensors: Arrays, assumed: Assumed) -> Checkpoint:
     if "layer1.0.conv1.weight" in tensors:
-        return _read_resnet(path, config, tensors)
+        return _read_resnet(path, config, tensors, assumed)
     architecture = _architecture(path, config, tensors)
+    usual = {"mean": 0.5, "std": 0.5, "crop": 0.9} | (
+        {} if config else {"heads": architecture.heads or None}
+    )
+    config = with_assumptions(path, config, usual, assumed)
     arguments, data = config.get("model_args", {}), config.get("pretrained_cfg", config)
     _refuse_arguments(path, arguments, _UNDERSTOOD_ARGUMENTS)
     torch_layout.refuse_oblong(path, arguments.get("img_size", 224))
-    heads, family = arguments.get("num_heads") or architecture.heads, architecture.family
+    heads = assumed.get("heads") or arguments.get("num_heads") or architecture.heads
+    family = architecture.family
+
     if (activation := arguments.get("act_layer") or architecture.activation) not in _GELUS:
         raise unsupported(path, f"the activation {activation!r}")
     settings: dict[str, Any] = {
@@ -122,12 +127,6 @@ def read_timm(path: Path, config: dict[str, Any], stored: Arrays) -> Checkpoint:
         # timm keeps CLIP's projection where a classifier would be, with a bias of zeros.
         arrays |= {f"projection/{x}": arrays.pop(f"head/{x}") for x in ("kernel", "bias")}
 
-    if "mean" not in data:
-        log.warning(
-            f"{path} has no config.json with its normalisation, so it is read with {heads} heads "
-            "and a pixel mean and deviation of 0.5; if that is wrong, put timm's config.json "
-            "beside it"
-        )
     interpolation = "corners" if family == "ViT" else "antialiased"
     details |= {"family": family, "position_interpolation": interpolation}
     return canonical.assemble(path, "timm", arrays, settings, **details)
@@ -139,14 +138,12 @@ def _architecture(path: Path, config: dict[str, Any], tensors: Arrays) -> Archit
             raise unsupported(path, f"the architecture {config['architecture']!r}")
         return named
     if "pos_embed" not in tensors or any(re.search(_NOT_PLAIN, name) for name in tensors):
-        raise InputError(f"{path} is no plain ViT or ResNet: put its config.json beside it")
-    width = canonical.shape_of(path, tensors, "pos_embed", 3)[-1]
-    if (heads := usual_heads(width)) is None:
         raise InputError(
-            f"{path} does not say how many heads its width of {width} has: in a config.json beside "
-            'it, give "architecture" and "model_args": {"num_heads": N}'
+            f"{path} has no config.json beside it, and is no plain ViT or ResNet under timm's or "
+            "torchvision's names: put the one that its library saves there"
         )
-    return Architecture("ViT", heads)
+    width = canonical.shape_of(path, tensors, "pos_embed", 3)[-1]
+    return Architecture("ViT", usual_heads(width) or 0)
 
 
 def _modules(tensors: Arrays, family: str) -> dict[str, str]:
@@ -180,7 +177,9 @@ def _all_positions(path: Path, arrays: Arrays, is_placed: bool) -> np.ndarray:
     return with_extra_positions(arrays["positions"], extra)
 
 
-def _read_resnet(path: Path, config: dict[str, Any], tensors: Arrays) -> Checkpoint:
+def _read_resnet(
+    path: Path, config: dict[str, Any], tensors: Arrays, assumed: Assumed
+) -> Checkpoint:
     """Reads timm's ResNet, or torchvision's, whose names are the same."""
     if config and not re.fullmatch(r"(wide_)?resnet\d+(_2)?", config["architecture"]):
         raise unsupported(path, f"the architecture {config['architecture']!r}")
@@ -188,19 +187,40 @@ def _read_resnet(path: Path, config: dict[str, Any], tensors: Arrays) -> Checkpo
     _refuse_arguments(path, arguments, _UNDERSTOOD_RESNET_ARGUMENTS)
     if (pool := (config | arguments).get("global_pool", "avg")) != "avg":
         raise unsupported(path, f"{pool!r} pooling")
-    data, usual = config.get("pretrained_cfg", config), ResNetConfig()
-    if "mean" not in data:
-        log.warning(
-            "%s has no config.json with its normalisation, so it is read with ImageNet's mean and "
-            "deviation; if that is wrong, put timm's config.json beside it",
-            path,
-        )
+    usual = ResNetConfig()
+    likely = {"mean": usual.pixel_mean, "std": usual.pixel_std, "crop": 0.9}
+    config = with_assumptions(path, config, likely, assumed)
+    data = config["pretrained_cfg"]
     settings = {
         "image_size": (data.get("input_size") or [usual.image_size])[-1],
         "pixel_mean": per_channel(path, data.get("mean", usual.pixel_mean)),
         "pixel_std": per_channel(path, data.get("std", usual.pixel_std)),
     }
     return assemble_resnet(path, "timm", tensors, TIMM, settings, **details_of(config, settings))
+
+
+def with_lora(base: Arrays, config: dict[str, Any], lora: Lora) -> tuple[Arrays, dict[str, Any]]:
+    """Returns the merged arrays, and the config without the names of a head that is replaced."""
+    tensors = merged(
+        base,
+        lora._replace(tensors={x.replace("timm_model.", ""): t for x, t in lora.tensors.items()}),
+    )
+    if any(
+        name not in base or base[name].shape != tensor.shape for name, tensor in tensors.items()
+    ):
+        return tensors, config | {"label_names": None, "id2label": None}
+    return tensors, config
+
+
+def with_assumptions(
+    path: Path, config: dict[str, Any], usual: Assumed, assumed: Assumed
+) -> dict[str, Any]:
+    """Returns the config with what is assumed, once all of `usual` is that or is recorded."""
+    data = config.get("pretrained_cfg", config)
+    unrecorded = {name: x for name, x in usual.items() if _ASSUMABLE.get(name) not in data}
+    require(path, "config.json", unrecorded, assumed)
+    given = {theirs: assumed[ours] for ours, theirs in _ASSUMABLE.items() if ours in assumed}
+    return config | {"pretrained_cfg": data | given}
 
 
 def _refuse_arguments(path: Path, arguments: dict[str, Any], understood: str) -> None:

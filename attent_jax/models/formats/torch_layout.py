@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from attent_jax.core.errors import reading
+from attent_jax.core.errors import InputError, reading
 from attent_jax.core.schemas import read_json, schema
 from attent_jax.models.checkpoint import FIX, Arrays, damaged, take, unsupported
 
@@ -79,6 +79,11 @@ def _take_module(
 ) -> Arrays:
     is_convolution = parts[0] == "embedding" or parts[0].startswith("stem/")
     axes = 1 if parts[0].endswith("norm") else 4 if is_convolution else 2
+    if parts[0] == "head" and (shape := tensors[f"{theirs}.weight"].shape)[2:] == (1, 1):
+        raise InputError(
+            f"the head of {source} is a 1×1 convolution, which may be meant for each patch: if it "
+            f"classifies the pooled features, save {theirs}.weight with the shape {shape[:2]}"
+        )
     weight = take(source, tensors, f"{theirs}.weight", axes)
     if axes == 4 and parts[0] != "embedding":
         return {f"{parts[0]}/kernel": weight.transpose(2, 3, 1, 0)}
