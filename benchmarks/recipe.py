@@ -16,7 +16,7 @@ from results import runs_folder
 
 from attent_jax.assembly.images import open_images
 from attent_jax.assembly.models import open_model
-from attent_jax.assembly.planning import plan_run
+from attent_jax.assembly.placement import place_model
 from attent_jax.assembly.statistics import fitting_statistics, needed_arrays
 from attent_jax.commands.runs import conditions
 from attent_jax.core.contracts import Frozen
@@ -143,7 +143,7 @@ def main() -> None:
         compute = group_at(values, ComputeSettings, precision=options.precision)
         size = compute.batch_size
         choice = choose_method(group_at(values, MethodSettings), conditions(size, 0, "reset"))
-        plan = plan_run(checkpoint.config, segments, group, compute, method=choice.settings)
+        plan = place_model(checkpoint.config, segments, group, compute, method=choice.settings)
         method = choice.build(plan.model)
         engine = engines.setdefault(name, Engine(method.step, group, size))
         arrays = needed_arrays(fitting_statistics(checkpoint), choice.statistics)

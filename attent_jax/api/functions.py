@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 
 from attent_jax.assembly.models import open_model
-from attent_jax.assembly.planning import hardware_of
+from attent_jax.assembly.placement import hardware_of
 from attent_jax.assembly.statistics import fitting_statistics, read_statistics
 from attent_jax.core import settings as flags
 from attent_jax.core.contracts import (

@@ -13,19 +13,18 @@ from jaxtyping import Array, Bool
 
 from attent_jax.api.functions import PathLike, Seeding, on_one_device
 from attent_jax.assembly import statistics as source
-from attent_jax.assembly.models import CONFIGURATION, job_for, open_model, subject_of
-from attent_jax.assembly.planning import check_batch_size
+from attent_jax.assembly.library import Library
+from attent_jax.assembly.models import CONFIGURATION
+from attent_jax.assembly.plan import Plan, resolve
 from attent_jax.core import settings as flags
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, Scalar
 from attent_jax.core.errors import InputError
-from attent_jax.core.identity import ADAPTER_FIELDS, identity
-from attent_jax.core.offers import Offer, check_needs
+from attent_jax.core.run_settings import RunSettings
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
 from attent_jax.core.states import strongly_typed
 from attent_jax.data.labels.names import display_names
-from attent_jax.data.pipeline import Pipeline, resize_for, small_resize_for
-from attent_jax.methods.catalogue import Conditions
-from attent_jax.methods.choice import choose_method, images_a_step
+from attent_jax.data.pipeline import Pipeline
+from attent_jax.methods.choice import images_a_step
 from attent_jax.methods.stages.steer import read_drift
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
@@ -92,66 +91,51 @@ def programs_for(
     values = flags.checked_keywords(
         flags.with_auto_by_default(settings) | {"model": model}, *groups
     )
-    opened = cache(lambda: open_model(group_at(values, flags.ModelSettings)))
-    under = cache(lambda preprocess: _assemble(values | {"preprocess": preprocess}, stats, opened))
+    size = group_at(values, ComputeSettings).batch_size
+    # A stream's queue gathers the images, so that a step can run in the background.
+    values |= {"batch_size": images_a_step(group_at(values, MethodSettings), size)}
+    values |= {"stats": None if stats is None else os.fspath(stats)}
+    library = Library()
+
+    @cache
+    def under(preprocess: flags.Preprocess) -> Programs:
+        return _compiled(
+            resolve(group_at(values | {"preprocess": preprocess}, RunSettings), library)
+        )
+
     if (given := values.get("preprocess")) and (conflict := under(given).conflict):
         raise InputError(conflict)
     return lambda stored: under(given or stored or "checkpoint")
 
 
-def _assemble(
-    values: dict[str, Any], stats: PathLike | None, opened: Callable[[], Checkpoint]
-) -> Programs:
-    named, reading = group_at(values, flags.ModelSettings), group_at(values, _Reading)
-    size = group_at(values, ComputeSettings).batch_size
-    size = images_a_step(group_at(values, MethodSettings), size)  # a stream gathers
-    compute = group_at(values, ComputeSettings, batch_size=size)
-    run = Conditions(size, reading.seed, False, lambda: subject_of(opened()))
-    choice = choose_method(group_at(values, MethodSettings), run)
-    check_batch_size(group_at(values, MethodSettings), choice.settings, size)
-
-    checkpoint = opened()
-    alone = {Offer.SEPARATE_IMAGES: "Adapter"} if choice.settings.params else {}
-    check_needs({**choice.needs, **alone}, checkpoint, f"--model {named.model}")
-    path = None if stats is None else os.fspath(stats)
-    given = source.read_statistics(path)
-    side, preprocess = checkpoint.config.image_size, values["preprocess"]
-    resize = resize_for(preprocess, checkpoint.resize)
-    small = small_resize_for(preprocess, checkpoint.resize)
-    pipeline = Pipeline(side, resize, True, bit_depth=reading.bit_depth, small_resize=small)
-    statistics = source.choose_statistics(given, path, checkpoint, choice, resize)
+def _compiled(plan: Plan) -> Programs:
+    plan.check_batch_size()
+    plan.check_model()
+    choice, checkpoint, compute = plan.choice, plan.checkpoint, plan.settings.compute
     # A method that reads no statistics still has a drift score, if there are some that suit.
-    statistics = statistics or source.fitting_statistics(checkpoint, resize=resize)
-    of_photos = pipeline.describe((flags.MAX_IMAGE_SIZE,) * 2)
-    conflict = statistics and source.resizing_conflict(statistics, preprocess, pipeline, of_photos)
-    needs = choice.statistics
+    statistics = plan.statistics or source.fitting_statistics(
+        checkpoint, resize=plan.pipeline.resize
+    )
+    conflict, needs = plan.resizing_conflict(statistics), choice.statistics
     if statistics is not None and (needs or not conflict):
+        source.warn_of_weak_statistics(statistics, choice)
         needs |= {SIGNATURE} & statistics.entries.keys()
-        source.warn_of_weak_statistics(statistics, choice._replace(statistics=needs))
     frozen = jax.device_put(Frozen(checkpoint.weights, source.needed_arrays(statistics, needs)))
-
-    chosen = identity(ADAPTER_FIELDS, named, choice.settings, compute, reading)
-    read = statistics if choice.statistics else None
-    others = {
-        "statistics": read and read.fingerprint_for(choice.statistics),
-        "method_code": choice.outside_code or None,
-    }
     # What a stream has learnt still holds where an earlier release read the model otherwise.
-    aliases = {CONFIGURATION: configurations_with_any_head(checkpoint)}
-    job = job_for(checkpoint, chosen, others)._replace(aliases=aliases)
+    job = plan.job()._replace(aliases={CONFIGURATION: configurations_with_any_head(checkpoint)})
     network = on_one_device(checkpoint, compute, choice.settings.params == "all")
     method, head = choice.build(network), head_of(checkpoint)
     return Programs(
         checkpoint,
         frozen,
-        pipeline,
+        plan.pipeline,
         tuple(display_names(checkpoint.class_names, checkpoint.config.classes)),
         job,
-        size,
+        compute.batch_size,
         method,
         first_state=jax.jit(lambda frozen: strongly_typed(method.init(frozen)))(frozen),
         predict=jax.jit(lambda *inputs: head.probabilities(method.predict(*inputs))[0]),
         learn=jax.jit(partial(_learn, network, method, choice.settings.method != "source")),
         watch=jax.jit(lambda *inputs: Report(_drift(network, *inputs))),
-        conflict=str(conflict) if conflict and read else None,
+        conflict=conflict if choice.statistics else None,
     )

@@ -72,12 +72,6 @@ class OpenedData:
         data = [dataset.fingerprint for dataset in self.datasets]
         return {"data": data, "frost": fingerprint(overlays) if overlays else None}
 
-    def resize_for(self, checkpoint: Checkpoint) -> Resize | None:
-        """Returns how photos will be resized. Corrupted files have been cropped already."""
-        if self.datasets[0].corruption is not None:
-            return None
-        return resize_for(self.settings.preprocess or "checkpoint", checkpoint.resize)
-
     def segments_for(self, checkpoint: Checkpoint) -> list[Segment]:
         return self.segments(checkpoint.config.image_size, checkpoint.resize, "checkpoint")
 
@@ -85,23 +79,12 @@ class OpenedData:
         self, size: int, checkpoint_resize: Resize, by_default: Preprocess = "paper"
     ) -> list[Segment]:
         """Returns the paper's protocol: each data set in the same order, from a fresh start."""
-        settings, preprocess = self.settings, self.settings.preprocess or by_default
         segments = []
         is_clean = self.datasets[0].corruption is None
         applied: Sequence[Corruption | None] = self.corruptions if is_clean else ()
         for dataset, corruption in product(self.datasets, applied or [None]):
-            pipeline = Pipeline(
-                size,
-                resize_for(preprocess, checkpoint_resize) if is_clean else None,
-                apply_exif=settings.exif == "apply"
-                or (settings.exif == "auto" and not dataset.benchmark),
-                corruption=corruption,
-                seed=settings.seed,
-                frost=self.frost,
-                bit_depth=settings.bit_depth,
-                first_page="first-page" in (settings.accept or "").split(),
-                small_resize=small_resize_for(preprocess, checkpoint_resize),
-            )
+            pipeline = pipeline_for(self.settings, size, checkpoint_resize, by_default, dataset)
+            pipeline = replace(pipeline, corruption=corruption, frost=self.frost)
             segments.append(Segment(dataset, pipeline, self._order_of(dataset)))
         return segments
 
@@ -126,6 +109,22 @@ class OpenedData:
         return replace(
             self, settings=replace(self.settings, shuffle=False, natural_order=is_unsorted)
         )
+
+
+def pipeline_for(
+    settings: DataSettings, size: int, own: Resize, by_default: Preprocess, dataset: Dataset | None
+) -> Pipeline:
+    """`own` is the checkpoint's resizing. Files that are corrupted have been cropped already."""
+    preprocess, is_benchmark = settings.preprocess or by_default, dataset and dataset.benchmark
+    return Pipeline(
+        size,
+        None if dataset and dataset.corruption else resize_for(preprocess, own),
+        apply_exif=settings.exif == "apply" or (settings.exif == "auto" and not is_benchmark),
+        seed=settings.seed,
+        bit_depth=settings.bit_depth,
+        first_page="first-page" in (settings.accept or "").split(),
+        small_resize=small_resize_for(preprocess, own),
+    )
 
 
 def _natural_order(dataset: Dataset) -> np.ndarray:

@@ -129,8 +129,8 @@ def needed_arrays(
 
 def resizing_conflict(
     statistics: Statistics, preprocess: str | None, pipeline: Pipeline, preprocessing: str
-) -> InputError | None:
-    """Returns the refusal of statistics whose images were resized in another way.
+) -> str | None:
+    """Says so, with the fix, if the statistics' images were resized in another way.
 
     Another crop looks like a shift, so a method would adapt to it on clean images.
     """
@@ -147,7 +147,7 @@ def resizing_conflict(
     other = f", or give --preprocess {statistics.preprocess}" * (
         statistics.preprocess != preprocess
     )
-    return InputError(
+    return (
         f"the statistics were measured after {measured}, and these images get {preprocessing}: "
         f"run `attent collect` anew{other}"
     )

@@ -27,7 +27,7 @@ class _AddLine(argparse.Action):
 
 def add_flags(parser: Any, settings: Any) -> None:
     """Adds a flag for each field. A dataclass among them is a group, titled by its docstring."""
-    for field in fields(settings):
+    for field in sorted(fields(settings), key=lambda field: field.default is not MISSING):
         if is_dataclass(field.type):
             add_flags(parser.add_argument_group(field.type.__doc__), field.type)
         elif not field.metadata:

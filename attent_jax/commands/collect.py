@@ -15,7 +15,7 @@ from attent_jax.assembly.models import (
     public_name,
     with_classes_of,
 )
-from attent_jax.assembly.planning import plan_run
+from attent_jax.assembly.placement import place_model
 from attent_jax.assembly.statistics import identity_of
 from attent_jax.commands.options import Collect
 from attent_jax.core.contracts import Frozen
@@ -97,7 +97,9 @@ def collecting(
     if names == {FISHER}:
         segments = [replace(part, order=part.order[:FISHER_IMAGES]) for part in segments]
     preprocessing = check_preprocessing(segments[0])
-    plan = plan_run(checkpoint.config, segments, group, settings.compute, settings.execution.memory)
+    placed = place_model(
+        checkpoint.config, segments, group, settings.compute, settings.execution.memory
+    )
     job = job_for(checkpoint, _job_settings(settings), opened.fingerprints)
 
     def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
@@ -115,8 +117,8 @@ def collecting(
         statistics = Statistics(whole_entries_in(outcome.progress.totals), *how)
         save_statistics(statistics, folder, job.as_json())
 
-    step = measuring_step(plan.model, names, layer_norms)
-    engine = engine_for((plan.model, frozenset(names)), step, group, plan.batch_size)
+    step = measuring_step(placed.model, names, layer_norms)
+    engine = engine_for((placed.model, frozenset(names)), step, group, placed.batch_size)
     frozen, skip = Frozen(checkpoint.weights, {}), settings.reading.skip_unreadable
     return Task("collect", job, engine, lambda frozen: 0.0, frozen, segments, skip, account, write)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from attent_jax.assembly import statistics as stored
 from attent_jax.assembly.images import check_preprocessing, open_images
 from attent_jax.assembly.models import open_model
-from attent_jax.assembly.planning import plan_run
+from attent_jax.assembly.placement import place_model
 from attent_jax.commands.options import Drift
 from attent_jax.core.contracts import Batch, Frozen, Scalar, StepInfo
 from attent_jax.core.errors import InputError
@@ -46,7 +46,7 @@ def drift(settings: Drift) -> None:
     checkpoint = open_model(settings.model)
     check_needs({Offer.STAGES: "the drift score"}, checkpoint)
     segments = opened.as_a_sample().segments_for(checkpoint)
-    plan = plan_run(checkpoint.config, segments, all_devices(), ComputeSettings(_BATCH_SIZE))
+    plan = place_model(checkpoint.config, segments, all_devices(), ComputeSettings(_BATCH_SIZE))
 
     def measure(method: MethodSettings, score: Any) -> tuple[list[list[float]], list[int]]:
         """Returns each segment's scores, one a batch, and its number of images."""
@@ -58,7 +58,7 @@ def drift(settings: Drift) -> None:
         assert source is not None
         resizing = check_preprocessing(segments[0])
         if refusal := stored.resizing_conflict(source, preprocess, pipeline, resizing):
-            raise refusal
+            raise InputError(refusal)
         stored.warn_of_weak_statistics(source, choice)
 
         def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:

@@ -7,8 +7,15 @@ from pathlib import Path
 
 import jax
 
+from attent_jax.assembly.library import Library
 from attent_jax.assembly.statistics import shipped_statistics_fit
-from attent_jax.commands.grids.cells import Cell, Library, cell_at, check_cells, missing_statistics
+from attent_jax.commands.grids.cells import (
+    Cell,
+    cell_at,
+    check_cells,
+    missing_statistics,
+    subject_at,
+)
 from attent_jax.commands.grids.config import Config, read_config
 from attent_jax.commands.grids.dealing import deal, describe_plan, work_of
 from attent_jax.commands.grids.groups import run_groups
@@ -16,7 +23,6 @@ from attent_jax.commands.grids.keys import axes_of_flags
 from attent_jax.commands.grids.places import Places, find_places, require_fine_tuned
 from attent_jax.commands.grids.points import as_file_name, names_in, points_of
 from attent_jax.commands.options import Evaluate
-from attent_jax.commands.runs import job_of, result_settings
 from attent_jax.core.buckets.listings import remembered
 from attent_jax.core.errors import InputError, RunError
 from attent_jax.core.paths import REQUESTS_AT_ONCE, as_path
@@ -36,9 +42,8 @@ from attent_jax.stored.jobs import Job
 def evaluate(settings: Evaluate) -> None:
     config, out = read_config(settings.config), as_path(settings.out)
     check_evaluation_folder(out)
-    library = Library()
     with remembered():
-        places, cells = _plan(settings, config, out, library)
+        places, cells = _plan(settings, config, out)
     group, groups = all_devices(), local_groups(settings.group_size)
     outline = {
         "cells": digest([cell.folder for cell in cells]),
@@ -50,19 +55,19 @@ def evaluate(settings: Evaluate) -> None:
         for folder in (out, out / CELLS):  # what these lack needs no further request
             if group.leads and folder.is_dir():
                 list(folder.iterdir())
-        # The settings alone are checked first, because that needs no model.
+        # The settings alone come first, because they explain any other difference.
         _check_folders(
             cells,
-            [Job(result_settings(x.settings)) for x in cells],
+            [Job(x.plan.stored_settings) for x in cells],
             group,
         )
-        check_cells(cells, library)
-        collections = missing_statistics(cells, places, library, group)
-        jobs = [job_of(cell.settings, library.inputs(cell)) for cell in cells]
+        check_cells(cells)
+        collections = missing_statistics(cells, places, group)
+        jobs = [cell.plan.job(with_statistics=not cell.awaits_statistics) for cell in cells]
         finished = _check_folders(cells, jobs, group)
         for cell in compress(cells, finished) if group.leads and not settings.dry_run else ():
             cell.workspace.tidy()
-    work = [work_of(cell, library) for cell in cells]
+    work = [work_of(cell) for cell in cells]
     if settings.dry_run:
         for task, workspace in collections:
             say(f"collect: {len(task.segments[0].order):,} images, into {workspace.out}")
@@ -72,7 +77,7 @@ def evaluate(settings: Evaluate) -> None:
         return
 
     check_agreement(group, _whole_job(jobs))
-    grid = _describe(config, cells, library)
+    grid = _describe(config, cells)
     if group.leads:
         write_grid(grid, out)
     for task, workspace in collections:
@@ -83,7 +88,7 @@ def evaluate(settings: Evaluate) -> None:
     shares = deal(work, finished, group.host_count * len(groups))[first:]
     try:
         own = [(devices, [cells[n] for n in x]) for devices, x in zip(groups, shares, strict=False)]
-        own_failures = run_groups(own, library, settings.tensorboard)
+        own_failures = run_groups(own, settings.tensorboard)
     except KeyboardInterrupt:
         raise KeyboardInterrupt("the work so far is saved") from None
     failures = {cell: cause for part in group.share(own_failures) for cell, cause in part.items()}
@@ -100,9 +105,7 @@ def evaluate(settings: Evaluate) -> None:
         )
 
 
-def _plan(
-    settings: Evaluate, config: Config, out: Path, library: Library
-) -> tuple[Places, list[Cell]]:
+def _plan(settings: Evaluate, config: Config, out: Path) -> tuple[Places, list[Cell]]:
     overrides = axes_of_flags(settings.overrides)
     blocks = [block | overrides for block in config.blocks]
     data_names = names_in(blocks, "data")
@@ -115,14 +118,17 @@ def _plan(
         source_data=settings.source_data,
     )
     begun = stored_points(out, as_file_name(config.name))
-    points = points_of(blocks, partial(library.subject, places), begun)
+    library = Library()
+    points = points_of(blocks, partial(subject_at, places, library), begun)
     points = [p for p in points if p["model"] in places.models and p["data"] in places.data]
     if not points:
         raise InputError("the config runs none of those models on that data: give others")
     require_fine_tuned(list(dict.fromkeys(point["model"] for point in points)), places)
     if absent := [name for name in data_names if name not in places.data]:
         say(f"Leaving out {' and '.join(absent)}, for which there is no --data.")
-    return places, [cell_at(p, places, out, settings.clean, settings.execution) for p in points]
+    return places, [
+        cell_at(p, places, out, settings.clean, settings.execution, library) for p in points
+    ]
 
 
 def _check_folders(cells: Sequence[Cell], jobs: Sequence[Job], group: DeviceGroup) -> list[bool]:
@@ -147,12 +153,12 @@ def _whole_job(jobs: Sequence[Job]) -> Job:
     return Job({}, {key: digest([x[key] for x in each]) for key in each[0]})
 
 
-def _describe(config: Config, cells: Sequence[Cell], library: Library) -> Grid:
-    models = {cell.point["model"]: cell.settings for cell in cells}
+def _describe(config: Config, cells: Sequence[Cell]) -> Grid:
+    models = {cell.point["model"]: cell.plan for cell in cells}
     paper_weights = {
-        name: settings.model.model == paper.PUBLISHED_MODELS.get(name)
-        or (name == "vit-b16" and shipped_statistics_fit(library.model(settings)))
-        for name, settings in models.items()
+        name: plan.settings.model.model == paper.PUBLISHED_MODELS.get(name)
+        or (name == "vit-b16" and shipped_statistics_fit(plan.checkpoint))
+        for name, plan in models.items()
     }
     points = {cell.folder: cell.point for cell in cells}
     layout = (config.title, config.columns, config.each_corruption)

@@ -9,7 +9,7 @@ import numpy as np
 from attent_jax.assembly.exporting import Run, check_exportable, is_onnx, write_adapted
 from attent_jax.assembly.images import check_preprocessing, open_images
 from attent_jax.assembly.models import open_model
-from attent_jax.assembly.planning import plan_run
+from attent_jax.assembly.placement import place_model
 from attent_jax.commands.options import Export
 from attent_jax.commands.reopening import FinishedRun
 from attent_jax.core.contracts import Weights
@@ -80,7 +80,7 @@ def _images_to_check(data: str, run: FinishedRun, out: Path) -> Segment:
 
 def _in_jax(checkpoint: Checkpoint, images: Segment) -> Callable[[Weights], ToLogits]:
     group = DeviceGroup((jax.local_devices()[0],))
-    model = plan_run(checkpoint.config, [images], group, ComputeSettings(_BATCH_SIZE)).model
+    model = place_model(checkpoint.config, [images], group, ComputeSettings(_BATCH_SIZE)).model
     logits = jax.jit(lambda weights, pixels: model(weights, pixels).logits)
     return lambda adapted: lambda pixels: np.asarray(logits(checkpoint.weights | adapted, pixels))
 

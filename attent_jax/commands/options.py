@@ -7,6 +7,7 @@ from typing import Any, Literal
 from attent_jax.commands.grids.keys import Overrides
 from attent_jax.core import settings as shared
 from attent_jax.core.errors import InputError
+from attent_jax.core.run_settings import STATS_HELP, RunSettings
 from attent_jax.core.settings import (
     Checked,
     DataSettings,
@@ -20,7 +21,6 @@ from attent_jax.core.settings import (
 Paths = Sequence[str]
 
 _DATA_HELP = "a folder of images, videos or shards, a video, a benchmark, an .npz or tfds:NAME"
-_STATS_HELP = "from `collect`; the default model and those from `finetune` have their own"
 _TENSORBOARD_HELP = "also log each step's metrics there, for TensorBoard"
 _MOST_IMAGES = 2**28  # over all steps of training, whose order is held in memory
 
@@ -33,28 +33,15 @@ class Demo:
     corrupt: str = setting("fog:5", "the corruption to recover from", "NAME:SEVERITY")
 
 
-@dataclass(frozen=True)
-class Adapt(Checked):
+@dataclass(frozen=True, kw_only=True)
+class Adapt(RunSettings):
     """Predict a stream of images while adapting to it."""
 
     data: str = required(_DATA_HELP, "DIR")
     out: str = required("a folder for the run: a new one, or one to go on in", "RUN")
-    stats: str | None = setting(None, _STATS_HELP, "STATS")
-    baseline: bool = setting(False, "also record the unadapted model's answers, for `score`")
-    smooth: float | None = setting(
-        None, "average a video's probabilities over about this long", "SECONDS", 0, 86_400
-    )
     tensorboard: str | None = setting(None, _TENSORBOARD_HELP, "DIR")
-    model: shared.ModelSettings = shared.ModelSettings()
-    method: shared.MethodSettings = shared.MethodSettings()
-    corruption: shared.CorruptionSettings = shared.CorruptionSettings()
-    stream: shared.StreamSettings = shared.StreamSettings()
-    reading: DataSettings = DataSettings()
-    scoring: shared.ScoringSettings = shared.ScoringSettings()
-    compute: shared.ComputeSettings = shared.ComputeSettings()
     execution: shared.ExecutionSettings = shared.ExecutionSettings()
     hosts: shared.HostSettings = shared.HostSettings()
-    keeps_time_order: bool = False  # whether images that may be frames are left unshuffled
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Adapt":
@@ -63,13 +50,6 @@ class Adapt(Checked):
         # Shuffled, the frames of day and night would share each batch, and so each decision.
         keeps_time_order = values.get("drift") == "auto" and not given.get("shuffle")
         return shared.group_at(values, cls, keeps_time_order=keeps_time_order)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.smooth and self.stream.stream in ("mixed", "dirichlet"):
-            raise InputError("--smooth needs the frames in their order: give another --stream")
-        if self.scoring.reconstruction and self.stream.stream == "mixed":
-            raise InputError("--reconstruction scores corruptions apart: give another --stream")
 
 
 @dataclass(frozen=True)
@@ -106,7 +86,7 @@ class Drift:
     """Say whether images have shifted from the model's training data, as in noise or fog."""
 
     data: str = required(_DATA_HELP, "DIR")
-    stats: str | None = setting(None, _STATS_HELP, "STATS")
+    stats: str | None = setting(None, STATS_HELP, "STATS")
     model: shared.ModelSettings = shared.ModelSettings()
     corruption: shared.CorruptionSettings = shared.CorruptionSettings()
     reading: Sample = Sample()

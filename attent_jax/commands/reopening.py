@@ -10,12 +10,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from attent_jax.assembly.images import OpenedData, open_images
+from attent_jax.assembly.library import Library, corruptions_of
 from attent_jax.assembly.models import CONFIGURATION, model_fingerprints, open_model, zero_shot
-from attent_jax.commands import runs
+from attent_jax.assembly.plan import Plan, resolve
 from attent_jax.commands.options import Adapt
 from attent_jax.core.errors import DoubtError, InputError
 from attent_jax.core.paths import as_path, is_remote
-from attent_jax.core.settings import PATH_SETTINGS, DataSettings, ModelSettings, group_at
+from attent_jax.core.run_settings import RunSettings
+from attent_jax.core.settings import (
+    PATH_SETTINGS,
+    DataSettings,
+    MethodSettings,
+    ModelSettings,
+    ScoringSettings,
+    group_at,
+)
 from attent_jax.data.batches import Unreadable, attempt, map_ahead
 from attent_jax.data.corruptions.catalogue import Corruption
 from attent_jax.data.dataset import Dataset
@@ -99,6 +108,18 @@ def _readings_of_data(result: Mapping[str, Any]) -> Iterator[dict[str, str]]:
         yield whole | {"accept": "plain-video" if layout == "video" else "images"}
 
 
+class _Reopened(Library):
+    def __init__(self, checkpoint: Checkpoint, images: OpenedData) -> None:
+        super().__init__()
+        self._checkpoint, self._images = checkpoint, images
+
+    def images(self, settings: RunSettings) -> OpenedData:
+        return self._images
+
+    def model(self, settings: RunSettings) -> Checkpoint:
+        return self._checkpoint
+
+
 class FinishedRun:
     def __init__(self, path: str, moved: Mapping[str, str | None]) -> None:
         """`moved` has the paths that take the place of the run's own, by their settings' names."""
@@ -146,7 +167,7 @@ class FinishedRun:
     @cached_property
     def images(self) -> OpenedData:
         run = self.settings
-        corruptions = runs.corruptions_of(run) or self._corruptions_read()
+        corruptions = corruptions_of(run) or self._corruptions_read()
 
         def if_they_fit(reading: DataSettings) -> OpenedData | None:
             opened = open_images(run.data, reading, corruptions, run.corruption.frost)
@@ -180,6 +201,12 @@ class FinishedRun:
             Corruption(name, int(severity))
             for name, _, severity in (x.rpartition(":") for x in names if x)
         ]
+
+    def unadapted(self) -> Plan:
+        """Returns the plan of the same run with the source model."""
+        source, plain = MethodSettings("source"), ScoringSettings()
+        settings = replace(self.settings, method=source, scoring=plain, stats=None)
+        return resolve(settings, _Reopened(self.checkpoint, self.images))
 
     def pixels_at(self, rows: Sequence[int]) -> Iterator[np.ndarray | None]:
         """Yields the images of these rows of predictions.csv, as the model saw them."""

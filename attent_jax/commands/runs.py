@@ -1,118 +1,37 @@
 """One run of one method over one stream: what `adapt` makes one of, and `evaluate` many."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from attent_jax.assembly.images import (
-    OpenedData,
-    check_preprocessing,
     describe_preprocessing,
-    sample_sizes,
 )
-from attent_jax.assembly.models import job_for
-from attent_jax.assembly.planning import describe_execution, plan_run
-from attent_jax.assembly.statistics import needed_arrays, resizing_conflict, warn_of_weak_statistics
-from attent_jax.commands.options import Adapt
+from attent_jax.assembly.placement import describe_execution, place_model
+from attent_jax.assembly.plan import Plan
+from attent_jax.assembly.statistics import needed_arrays, warn_of_weak_statistics
 from attent_jax.commands.scoring import Scorer, entropy_shifts, is_sure_by_chance
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError
-from attent_jax.core.identity import RUN_FIELDS, identity
-from attent_jax.core.offers import Offer, check_needs
+from attent_jax.core.settings import Memory
 from attent_jax.core.storage import write_json
 from attent_jax.data.batches import Segment
-from attent_jax.data.corruptions.catalogue import Corruption, parse_corrupt_flag
-from attent_jax.data.streams import arrange, corruptions_in_turn
-from attent_jax.data.twins import CleanFolder, with_twins
+from attent_jax.data.streams import arrange
+from attent_jax.data.twins import with_twins
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.loop import engine_for
 from attent_jax.engine.tasks import Outcome, Task
-from attent_jax.methods.catalogue import Conditions, Subject
-from attent_jax.methods.choice import MethodChoice, choose_method
 from attent_jax.methods.reconstruction import with_reconstruction
 from attent_jax.methods.recording import with_baseline, with_probabilities
-from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.load import with_classes
 from attent_jax.reports.choices import count_choices
 from attent_jax.reports.figures import save_drift_figure
-from attent_jax.stats.statistics import Statistics
 from attent_jax.stored import runs as files
-from attent_jax.stored.earlier_releases import correction_since_first_release
-from attent_jax.stored.jobs import Job
 from attent_jax.stored.tables import write_csv
 
 log = logging.getLogger(__name__)
-
-
-def corruptions_of(settings: Adapt) -> list[Corruption]:
-    """Returns the corruptions in the order of the stream."""
-    asked = parse_corrupt_flag(settings.corruption.corrupt)
-    return corruptions_in_turn(asked, settings.stream.stream)
-
-
-def conditions(batch_size: int, seed: int, stream: str, **others: Any) -> Conditions:
-    return Conditions(batch_size, seed, continual=stream in ("continual", "gradual"), **others)
-
-
-def method_of(settings: Adapt, subject: Callable[[], Subject] = Subject) -> MethodChoice:
-    """Returns the method. Once its settings are those of a choice, they need no `subject`."""
-    given = (settings.compute.batch_size, settings.reading.seed, settings.stream.stream)
-    run = conditions(*given, subject=subject)
-    return choose_method(settings.method, run)
-
-
-def result_settings(settings: Adapt) -> dict[str, Any]:
-    """Returns the settings that can change the result, by their flags, each in one spelling."""
-    groups = (settings.model, method_of(settings).settings, settings.corruption, settings.stream)
-    flat: dict[str, Any] = {"data": settings.data, "stats": settings.stats}
-    flat |= identity(RUN_FIELDS, *groups, settings.reading, settings.scoring, settings.compute)
-    flat |= {name: x for name in ("baseline", "smooth") if (x := getattr(settings, name))}
-    return flat | {"corrupt": ",".join(map(str, corruptions_of(settings))) or None}
-
-
-class Inputs(NamedTuple):
-    """What a run's paths lead to."""
-
-    checkpoint: Checkpoint
-    opened: OpenedData
-    statistics: Statistics | None  # checked against the model and the method already
-    clean: CleanFolder | None
-
-
-def job_of(settings: Adapt, inputs: Inputs) -> Job:
-    choice = method_of(settings)
-    others = {
-        "statistics": inputs.statistics and inputs.statistics.fingerprint_for(choice.statistics),
-        "method_code": choice.outside_code or None,
-        "clean_photos": inputs.clean and inputs.clean.photos.fingerprint,
-    }
-
-    def correction(steps: Iterable[Mapping[str, Any]]) -> str | None:
-        first = opened.segments_for(checkpoint)[0]
-        method = choice.settings.method
-        return correction_since_first_release(method, steps, first, sample_sizes(first), checkpoint)
-
-    checkpoint, opened = inputs.checkpoint, inputs.opened
-    job = job_for(checkpoint, result_settings(settings), opened.fingerprints | others)
-    return job._replace(correction=correction)
-
-
-def check_images(settings: Adapt, inputs: Inputs, is_begun: bool) -> None:
-    """Work that has begun keeps its statistics, whatever resizing they were measured after."""
-    first = inputs.opened.segments_for(inputs.checkpoint)[0]
-    resizing = (settings.reading.preprocess, first.pipeline, check_preprocessing(first))
-    statistics = inputs.statistics if method_of(settings).statistics and not is_begun else None
-    if statistics and (refusal := resizing_conflict(statistics, *resizing)):
-        raise refusal
-
-
-def check_model(settings: Adapt, choice: MethodChoice, checkpoint: Checkpoint) -> None:
-    scored = {Offer.ATTENTION: "--reconstruction"} if settings.scoring.reconstruction else {}
-    check_needs({**scored, **choice.needs}, checkpoint, f"--model {settings.model.model}")
-    if scored and Offer.PROMPTS in choice.needs:
-        raise InputError("foa's prompts change the attention's shape: leave --reconstruction out")
 
 
 class Stream(NamedTuple):
@@ -121,51 +40,52 @@ class Stream(NamedTuple):
     preprocessing: str
 
 
-def open_stream(settings: Adapt, inputs: Inputs) -> Stream:
+def open_stream(plan: Plan) -> Stream:
     """Arranges the images into the stream, and refuses data that does not suit the model."""
-    checkpoint = inputs.checkpoint
-    segments = inputs.opened.segments_for(checkpoint)
+    settings, checkpoint, segments = plan.settings, plan.checkpoint, plan.segments()
     if settings.smooth and segments[0].dataset.moment is None:
         raise InputError(f"--smooth goes by time, and {settings.data} has no video: leave it out")
     if settings.scoring.reconstruction:
-        segments = [with_twins(segment, inputs.clean) for segment in segments]
+        segments = [with_twins(segment, plan.clean_photos) for segment in segments]
     arranged = arrange(segments, settings.stream, settings.reading.seed)
     return Stream(
         arranged, Scorer(arranged, checkpoint, settings.smooth), describe_preprocessing(segments[0])
     )
 
 
-def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bool = True) -> Task:
-    choice, statistics = method_of(settings), inputs.statistics
+def as_task(
+    plan: Plan, group: DeviceGroup, memory: Memory = "auto", keep_params: bool = True
+) -> Task:
+    settings, choice, statistics = plan.settings, plan.choice, plan.statistics
     if not choice.gives_probabilities:
         log.warning(
             "ROID's prior correction shrinks the logits, so its confidences are near chance and "
             "are no probabilities; its predictions are as published"
         )
-    segments, scorer, preprocessing = open_stream(settings, inputs)
+    segments, scorer, preprocessing = open_stream(plan)
     subset = segments[0].dataset.class_subset
     arrays = needed_arrays(statistics, choice.statistics, subset)
     if statistics is not None and choice.statistics:
         warn_of_weak_statistics(statistics, choice)
-    checkpoint = with_classes(inputs.checkpoint, subset) if subset else inputs.checkpoint
+    checkpoint = with_classes(plan.checkpoint, subset) if subset else plan.checkpoint
 
-    config, compute, memory = checkpoint.config, settings.compute, settings.execution.memory
-    plan = plan_run(config, segments, group, compute, memory, choice.settings)
-    method = choice.build(plan.model)
+    config, compute, head = checkpoint.config, settings.compute, head_of(checkpoint)
+    placed = place_model(config, segments, group, compute, memory, choice.settings)
+    method = choice.build(placed.model)
     if reconstructs := settings.scoring.reconstruction:
-        method = with_reconstruction(method, plan.model)
+        method = with_reconstruction(method, placed.model)
     if settings.baseline:
-        method = with_baseline(method, plan.model)
+        method = with_baseline(method, placed.model)
     if settings.smooth:
-        method = with_probabilities(method, head_of(checkpoint))
+        method = with_probabilities(method, head)
     recorded = (reconstructs, settings.baseline, bool(settings.smooth))
-    program = (choice.program, recorded, config, plan.slicing, compute)
-    engine = engine_for(program, method.step, group, plan.batch_size, head_of(checkpoint))
-    job, names = job_of(settings, inputs), inputs.checkpoint.class_names
+    program = (choice.program, recorded, config, placed.slicing, compute)
+    engine = engine_for(program, method.step, group, placed.batch_size, head)
+    job, names = plan.job(), plan.checkpoint.class_names
 
     def write(folder: Path, outcome: Outcome) -> None:
         totals = outcome.progress.totals
-        is_multi_label = head_of(checkpoint).is_multi_label
+        is_multi_label = head.is_multi_label
         further = ["present"] * is_multi_label + ["time"] * bool(segments[0].dataset.moment)
         files.write_predictions(folder, outcome.rows("predictions"), further)
         if settings.baseline:
@@ -183,7 +103,7 @@ def as_task(settings: Adapt, inputs: Inputs, group: DeviceGroup, keep_params: bo
         labels_in_doubt = (
             choice.gives_probabilities and not is_multi_label and is_sure_by_chance(rows)
         )
-        slicing = {"slice_images": plan.slicing.images, "recomputes": plan.slicing.recompute}
+        slicing = {"slice_images": placed.slicing.images, "recomputes": placed.slicing.recompute}
         result = {
             "format_version": files.RUN.format_version,
             **scorer.scores(totals),

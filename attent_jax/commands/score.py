@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from attent_jax.commands import runs
 from attent_jax.commands.options import Score
 from attent_jax.commands.reopening import FinishedRun
+from attent_jax.commands.runs import as_task
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
-from attent_jax.core.settings import MethodSettings, ScoringSettings
 from attent_jax.core.storage import replacing
 from attent_jax.data.labels.columns import Columns
 from attent_jax.data.labels.label_files import LabelsFile
@@ -114,16 +112,14 @@ def _baseline(run: FinishedRun) -> Answers:
     """Reads the source model's answers. If they were not recorded, it makes a run of them."""
     folder = run.folder / BASELINE
     if not run.settings.baseline and not (folder / RESULT).exists():
-        plain = {"method": MethodSettings("source"), "scoring": ScoringSettings(), "stats": None}
-        settings = replace(run.settings, **plain)  # type: ignore[arg-type]
         try:
-            inputs = runs.Inputs(run.checkpoint, run.images, None, None)
+            plan = run.unadapted()
         except InputError as error:
             raise InputError(
                 f"{run.folder} has no baseline, so its model and data are needed (--model, "
                 f"--data): {error}"
             ) from error
-        task = runs.as_task(settings, inputs, all_devices())._replace(title="baseline")
+        task = as_task(plan, all_devices())._replace(title="baseline")
         run_task(task, Workspace(folder, RUN), None)
     return read_answers(folder, run.result)
 

@@ -4,9 +4,8 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from attent_jax.commands.grids.cells import Cell, Library
+from attent_jax.commands.grids.cells import Cell
 from attent_jax.commands.grids.groups import images_in
-from attent_jax.commands.runs import method_of
 from attent_jax.models.vit.config import ViTConfig
 
 _BACKWARD_PASS = 1.5  # forward passes
@@ -27,10 +26,10 @@ class Work(NamedTuple):
         return self.method, self.model
 
 
-def work_of(cell: Cell, library: Library) -> Work:
-    settings, images = cell.settings, images_in(cell, library)
-    choice, config = method_of(settings), library.model(settings).config
-    dataset, compute = library.opened(settings).datasets[0], settings.compute
+def work_of(cell: Cell) -> Work:
+    settings, images = cell.settings, images_in(cell)
+    choice, config = cell.plan.choice, cell.plan.checkpoint.config
+    dataset, compute = cell.plan.images.datasets[0], settings.compute
     is_vit = isinstance(config, ViTConfig)
     size = config.depth * config.tokens * config.width**2 if is_vit else 8000 * config.image_size**2  # type: ignore[union-attr]
     passes = 1 + _BACKWARD_PASS * bool(choice.settings.params) + 2 * settings.scoring.reconstruction

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from attent_jax.commands.grids.cells import Cell, Library
+from attent_jax.commands.grids.cells import Cell
 from attent_jax.commands.runs import as_task
 from attent_jax.core.errors import BucketError, explain, first_line
 from attent_jax.core.progress import Advance, progress, say
@@ -15,20 +15,20 @@ from attent_jax.reports.outcomes import outcome
 from attent_jax.stored.runs import read_result
 
 
-def images_in(cell: Cell, library: Library) -> int:
-    opened, limit = library.opened(cell.settings), cell.settings.reading.limit
+def images_in(cell: Cell) -> int:
+    opened, limit = cell.plan.images, cell.settings.reading.limit
     sizes = [min(dataset.size, limit or dataset.size) for dataset in opened.datasets]
     applied = len(opened.corruptions) if opened.datasets[0].corruption is None else 1
     return sum(sizes) * max(applied, 1) * cell.settings.stream.passes
 
 
 def run_groups(
-    work: Sequence[tuple[DeviceGroup, Sequence[Cell]]], library: Library, tensorboard: str | None
+    work: Sequence[tuple[DeviceGroup, Sequence[Cell]]], tensorboard: str | None
 ) -> dict[str, str]:
     """Returns the cause of each failure, by the cell's folder."""
     failures: dict[str, str] = {}
     lock, stop = threading.Lock(), threading.Event()
-    total = sum(images_in(cell, library) for _, cells in work for cell in cells)
+    total = sum(images_in(cell) for _, cells in work for cell in cells)
 
     with progress("evaluate", total) as advance_all:
 
@@ -47,7 +47,7 @@ def run_groups(
             for cell in cells:
                 workspace, settings = cell.workspace, cell.settings
                 try:
-                    task = as_task(settings, library.inputs(cell), group, keep_params=False)
+                    task = as_task(cell.plan, group, settings.execution.memory, keep_params=False)
                     task = task._replace(tensorboard=tensorboard and f"{tensorboard}/{cell.folder}")
                     run_task(task, workspace, settings.execution.checkpoint_every, show)
                     say(f"{cell.folder}: {outcome(read_result(workspace.out))}")

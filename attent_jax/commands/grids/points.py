@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Container, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
+from attent_jax.assembly.plan import conditions_of
 from attent_jax.commands.grids.keys import KEYS, Axes
-from attent_jax.commands.runs import conditions
 from attent_jax.core.errors import InputError
 from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import MethodSettings, group_at, with_recipe
@@ -73,7 +73,7 @@ def _combinations(block: Axes, subject_at: SubjectAt, stored: Container[str]) ->
             spelt = ",".join(_spelt(name, point["severity"]) for name in names)
             point["corruption"] = "standard" if spelt == ",".join(STANDARD_NAMES) else spelt
         given = (point["batch_size"], point["seed"], point["stream"])
-        run = conditions(*given, subject=partial(subject_at, point))
+        run = conditions_of(*given, cache(partial(subject_at, point)))
         # A cell's folder names its resizing only where that departs from the paper's protocol.
         subject = run.subject()
         papers = "paper" if subject.is_of_the_papers_kinds else "checkpoint"

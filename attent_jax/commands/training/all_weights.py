@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import optax
 
-from attent_jax.assembly.planning import hardware_of
+from attent_jax.assembly.placement import hardware_of
 from attent_jax.commands.options import Finetune
 from attent_jax.commands.training.model_folder import Start, write_model
 from attent_jax.core.contracts import Frozen

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from attent_jax.assembly.images import OpenedData
-from attent_jax.assembly.planning import plan_run
+from attent_jax.assembly.placement import place_model
 from attent_jax.assembly.statistics import identity_of
 from attent_jax.commands.collect import entries_in, usual_statistics, with_step
 from attent_jax.commands.training.model_folder import Start, write_model
@@ -74,7 +74,9 @@ def _refuse_rare_classes(labels: Any, names: Sequence[str] | None, classes: int,
 def as_task(start: Start) -> Task:
     settings, checkpoint, group = start.settings, start.checkpoint, start.group
     compute = ComputeSettings(start.images_a_forward_pass, settings.training.precision)
-    plan = plan_run(checkpoint.config, [start.segment], group, compute, settings.execution.memory)
+    placed = place_model(
+        checkpoint.config, [start.segment], group, compute, settings.execution.memory
+    )
     names = frozenset({*usual_statistics(checkpoint), EACH_IMAGES_FEATURES})
 
     def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
@@ -101,8 +103,8 @@ def as_task(start: Start) -> Task:
         (folder / STATISTICS_FOLDER).mkdir()
         save_statistics(statistics, folder / STATISTICS_FOLDER, start.job.as_json())
 
-    step = measuring_step(plan.model, names, layer_norms)
-    engine = engine_for((plan.model, names), step, group, plan.batch_size)
+    step = measuring_step(placed.model, names, layer_norms)
+    engine = engine_for((placed.model, names), step, group, placed.batch_size)
     frozen, skip = Frozen(checkpoint.weights, {}), settings.reading.skip_unreadable
     segments = [start.segment]
     return Task(

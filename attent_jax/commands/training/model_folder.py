@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from attent_jax.assembly.planning import describe_execution
+from attent_jax.assembly.placement import describe_execution
 from attent_jax.commands.options import Finetune
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError

@@ -1,11 +1,10 @@
-"""Fitting a model and a stream to the devices."""
+"""Placing a model and a stream on the devices."""
 
 import platform
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from attent_jax.core.errors import InputError
 from attent_jax.core.settings import ComputeSettings, Memory, MethodSettings, Precision
 from attent_jax.core.version import __version__
 from attent_jax.data.batches import Segment
@@ -20,21 +19,10 @@ from attent_jax.models.slicing import Slicing
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
 
-class Plan(NamedTuple):
+class Placement(NamedTuple):
     batch_size: int
     slicing: Slicing
     model: Any  # a `Model`, with whatever else its `offers` promise
-
-
-def check_batch_size(given: MethodSettings, filled: MethodSettings, batch_size: int) -> None:
-    """Refuses Attent on batches too small to have its moments, unless the user has chosen that."""
-    images = images_a_step(filled, batch_size)
-    if filled.moments and given.moment_window is None and images <= filled.moments:
-        raise InputError(
-            f"Attent matches {filled.moments} moments of a batch, which mean nothing at a batch "
-            f"size of {images}: give --moment-window 64 to match those of recent batches, or "
-            "--moment-window 0 for the paper's loss"
-        )
 
 
 def hardware_of(group: DeviceGroup, batch_size: int) -> Hardware:
@@ -44,20 +32,20 @@ def hardware_of(group: DeviceGroup, batch_size: int) -> Hardware:
     return Hardware(group.rows_a_device(batch_size), device.platform, smallest)
 
 
-def plan_run(
+def place_model(
     config: Config,
     segments: Sequence[Segment],
     group: DeviceGroup,
     compute: ComputeSettings,
     memory: Memory = "auto",
     method: MethodSettings | None = None,
-) -> Plan:
+) -> Placement:
     # A stream that is shorter than one batch need not pay for the padding.
     batch_size = min(compute.batch_size, max(len(segment.order) for segment in segments))
     hardware = hardware_of(group, images_a_step(method, batch_size) if method else batch_size)
     all_weights = method is not None and method.params == "all"
     model, slicing = build_model(config, hardware, memory, compute.precision, all_weights)
-    return Plan(batch_size, slicing, model)
+    return Placement(batch_size, slicing, model)
 
 
 def describe_execution(
