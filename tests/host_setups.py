@@ -16,15 +16,13 @@ def as_on_a_new_host(address):
     """With an empty disk, and TensorFlow installed as far as etils can tell."""
     from jax._src import compiler
 
-    from attent_jax.core.buckets import client
-
     use_emulator(address)
     del os.environ["EPATH_USE_TF"], os.environ["JAX_COMPILATION_CACHE_DIR"]
     sys.modules["tensorflow"] = SimpleNamespace(__spec__=ModuleSpec("tensorflow", None))
     os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=".")
     jax.config.update("jax_compilation_cache_max_size", -1)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    client.PAUSES, compile_ = (0.01,), compiler.backend_compile_and_load
+    compile_ = compiler.backend_compile_and_load
 
     def announced(backend, module, *rest, **named):
         print("compiling", module.operation.attributes["sym_name"], flush=True)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from importlib.resources import files
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,14 @@ from attent_jax.core.settings import DataSettings
 from attent_jax.data.batches import load_batches, report_unreadable
 from attent_jax.data.corruptions.catalogue import check_known, parse_corruption
 from attent_jax.data.corruptions.filters import Bytes
+from attent_jax.data.decode import decode
 from attent_jax.data.pipeline import resize_and_crop
 from attent_jax.reports.figures import save_recovery_figure
 from attent_jax.reports.verdict.answers import Answers, read_answers
 from attent_jax.stored.runs import BASELINE, read_result
 from attent_jax.stored.tables import write_csv
 
-# Those of scikit-image's bundled photos that are free of copyright.
+# In demo_photos/. NOTICE says who took them.
 _PHOTOS = ("chelsea", "coffee", "rocket", "astronaut", "camera", "coins")
 _IMAGES, _SIDE = 64, 224
 
@@ -64,9 +66,9 @@ def demo(settings: Demo) -> None:
 
 
 def _bundled_photos() -> list[Bytes]:
-    import skimage.data  # slow to import
-
-    return [getattr(skimage.data, name)() for name in _PHOTOS]
+    folder = files(__package__) / "demo_photos"
+    stored = ((folder / f"{name}.webp").read_bytes() for name in _PHOTOS)
+    return [np.asarray(decode(file, apply_exif=False)) for file in stored]
 
 
 def _own_photos(data: str) -> list[Bytes]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from attent_jax.commands.grids.keys import Overrides
 from attent_jax.core import settings as shared
 from attent_jax.core.errors import InputError
+from attent_jax.core.extras import check_extra
 from attent_jax.core.run_settings import STATS_HELP, RunSettings
 from attent_jax.core.settings import (
     Checked,
@@ -23,6 +24,11 @@ Paths = Sequence[str]
 _DATA_HELP = "a folder of images, videos or shards, a video, a benchmark, an .npz or tfds:NAME"
 _TENSORBOARD_HELP = "also log each step's metrics there, for TensorBoard"
 _MOST_IMAGES = 2**28  # over all steps of training, whose order is held in memory
+
+
+def _check_tensorboard(folder: str | None) -> None:
+    if folder is not None:
+        check_extra("tensorboard", "--tensorboard", "tensorboardX")
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,10 @@ class Adapt(RunSettings):
     tensorboard: str | None = setting(None, _TENSORBOARD_HELP, "DIR")
     execution: shared.ExecutionSettings = shared.ExecutionSettings()
     hosts: shared.HostSettings = shared.HostSettings()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_tensorboard(self.tensorboard)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Adapt":
@@ -148,6 +158,7 @@ class Evaluate(Checked):
         super().__post_init__()
         if self.plan_for_hosts and not self.dry_run:
             raise InputError("--plan-for-hosts only plans: add --dry-run, or leave it out")
+        _check_tensorboard(self.tensorboard)
 
 
 @dataclass(frozen=True)
@@ -226,6 +237,7 @@ class Finetune:
     def __post_init__(self) -> None:
         if self.tensorboard and self.training.head_only:
             raise InputError("--head-only takes no gradient steps: leave --tensorboard out")
+        _check_tensorboard(self.tensorboard)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from attent_jax.core.contracts import Loss
+from attent_jax.core.extras import check_extra
 from attent_jax.core.offers import Offer
 from attent_jax.losses.attent import attent, attention_entropy
 from attent_jax.losses.cfa import cfa
@@ -100,6 +101,7 @@ def _zerosiam_settings(run: Conditions) -> dict[str, Any]:
 
 
 def _foa_settings(run: Conditions) -> dict[str, Any]:
+    check_extra("foa", "--method foa", "evosax")
     is_renditions = run.subject().is_imagenet_r
     return {"seed": run.seed, "foa_weight": 0.2 if is_renditions else 0.4}
 

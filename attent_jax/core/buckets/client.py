@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -10,10 +9,6 @@ from typing import Any
 from attent_jax.core.errors import BucketError, first_line
 
 REQUESTS_AT_ONCE = 96  # a bucket answers slowly, but to many. The client has 100 connections.
-PAUSES = (1.0, 4.0)  # between our tries. Within each, gcsfs tries six times over half a minute.
-_SECONDS_OF_DOUBT = 120
-
-_gave_up_at = -float("inf")
 
 Listing = dict[str, bool]  # whether each name in a folder is a folder
 
@@ -28,28 +23,22 @@ def _file_system(_process: int) -> Any:
 
 
 def request(url: str, call: Callable[[Any], Any]) -> Any:
-    """Returns what `call` makes of the file system. Soon after giving up, it does not retry."""
-    global _gave_up_at
-    pauses = list(PAUSES) if time.monotonic() > _gave_up_at + _SECONDS_OF_DOUBT else []
-    while True:
-        try:
-            return call(_file_system(os.getpid()))
-        except FileNotFoundError:
-            raise FileNotFoundError(2, "No such object", url) from None
-        except ImportError:
-            raise BucketError(f"{url} needs gcsfs: pip install gcsfs") from None
-        except Exception as error:  # gcsfs, aiohttp and google-auth each have their own
-            if str(error).startswith("Forbidden") or getattr(error, "code", None) == 401:
-                raise BucketError(
-                    f"no access to {url}: check your credentials and its permissions"
-                ) from error
-            if not pauses:
-                _gave_up_at = time.monotonic()
-                raise BucketError(
-                    f"the bucket does not answer for {url} ({first_line(error)[:100]}): repeat the "
-                    "command later, and it goes on from its last checkpoint"
-                ) from error
-        time.sleep(pauses.pop(0))
+    """Returns what `call` makes of the file system, which tries six times over half a minute."""
+    try:
+        return call(_file_system(os.getpid()))
+    except FileNotFoundError:
+        raise FileNotFoundError(2, "No such object", url) from None
+    except ImportError:
+        raise BucketError(f"{url} needs gcsfs: pip install gcsfs") from None
+    except Exception as error:  # gcsfs, aiohttp and google-auth each have their own
+        if str(error).startswith("Forbidden") or getattr(error, "code", None) == 401:
+            raise BucketError(
+                f"no access to {url}: check your credentials and its permissions"
+            ) from error
+        raise BucketError(
+            f"the bucket does not answer for {url} ({first_line(error)[:100]}): repeat the "
+            "command later, and it goes on from its last checkpoint"
+        ) from error
 
 
 def read_range(url: str, start: int, size: int) -> bytes:
