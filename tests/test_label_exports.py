@@ -55,6 +55,7 @@ def test_coco_that_gives_no_one_class_is_refused(data, tmp_path, pairs, named):
     ("classes", "labels"),
     [
         (["dog", "cat"], [0, 1, 0]),
+        (["dog", "cat"], ["0", 1.0, 0]),
         (None, RIGHT),
         (["dog", "cat"], [{"label": x, "confidence": 0.9} for x in (0, 1, 0)]),
         (["dog", "cat"], [[0], ["cat"], [0]]),

@@ -37,7 +37,7 @@ def start(emulator, folder, words, hosts=1):
 
 
 def test_two_hosts_evaluate_through_faults_and_a_kill(attent, emulator, photos, tmp_path):
-    stats = attent.collect(photos)
+    stats = attent.collect(photos, "--preprocess", "paper")
     grid = ["evaluate", "quick", "--model", HF, "--method", "tent,attent", "--seed", "0,1,2"]
     grid += ["--batch-size", 6, "--checkpoint-every", 1]
     attent(*grid, "--data", photos, "--stats", stats, "--out", tmp_path / "disk")

@@ -21,7 +21,8 @@ def _resizes_as_stored(checkpoint: Checkpoint) -> list[dict[str, Any]]:
     first = {name: resize[name] for name in RESIZE_FIELDS}
     first["crop_fraction"] = min(first["crop_fraction"], 1)
     if checkpoint.family != "ResNet" or not checkpoint.resize.squash:
-        return [resize, first]
+        # Its family's crop, wrongly laid under a smaller processor, was stored as 1 and not 1.0.
+        return [resize, first, resize | {"crop_fraction": min(1, resize["crop_fraction"])}]
     cropped = first | {"crop_fraction": usual, "squash": False}
     return [resize, first, cropped, resize | {"first_read_as": usual}]
 

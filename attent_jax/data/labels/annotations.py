@@ -5,7 +5,7 @@ from typing import Any
 
 from attent_jax.core.errors import InputError, reading
 from attent_jax.data.labels.records import as_cell
-from attent_jax.data.labels.tables import Row
+from attent_jax.data.labels.tables import Row, plain_label
 
 _HEADER = ["file_name", "label"]
 
@@ -53,7 +53,8 @@ def _of_fiftyone(path: Path, found: dict[str, Any]) -> list[Row]:
     rows = []
     for stem, labels in found["labels"].items():
         for entry in labels if isinstance(labels, list) else [labels]:
-            label = entry["label"] if isinstance(entry, dict) else entry
-            is_index = classes and isinstance(label, int)
-            rows.append([stem, _looked_up(path, classes, label) if is_index else as_cell(label)])
+            label = plain_label(as_cell(entry["label"] if isinstance(entry, dict) else entry))
+            is_name = isinstance(entry, str) and label in classes.values()
+            is_index = classes and label.isdecimal() and not is_name
+            rows.append([stem, _looked_up(path, classes, label) if is_index else label])
     return rows
