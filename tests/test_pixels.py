@@ -50,7 +50,7 @@ def test_an_8_bit_picture_in_mode_i(monkeypatch):
 def test_floats_to_one_and_channels_first_are_named():
     (model, frozen), images = load(HF), np.stack(PIXELS)
     for floats in (images / 255, images / 64 - 2):
-        with pytest.warns(UserWarning, match="0 to 255"):
+        with pytest.raises(InputError, match="0 to 255"):
             Batch.of(floats)
     with pytest.raises(InputError, match="channels last"):
         model(frozen.weights, images.transpose(0, 3, 1, 2))

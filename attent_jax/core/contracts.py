@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
+from attent_jax.core.pixels import Images, checked_pixels
 from attent_jax.core.rows import Rows
 
 # Arrays by path, such as "block_0/mlp_norm/scale". `weights | adapted` overrides a few of them.
@@ -16,7 +18,6 @@ Weights = dict[str, Array]
 SourceStatistics = dict[str, Array]
 
 # RGB from 0 to 255. The model normalises, so the data can never do it differently.
-Images = Shaped[Array, "batch height width 3"]
 Logits = Float[Array, "batch classes"]
 Scalar = Float[Array, ""]
 
@@ -34,6 +35,8 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, images: Images, axis_name: str | None = None) -> "Batch":
         """Returns a batch with no padding. `axis_name` is that of an enclosing `pmap`."""
+        if not isinstance(images, jax.core.Tracer):  # under `jit`, the refusal would be JAX's error
+            checked_pixels(images)
         rows = Rows(jnp.ones(len(images), bool), axis_name)
         return cls(images, rows, rows.places())
 

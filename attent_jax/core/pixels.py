@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Shaped
 
-from attent_jax.core.contracts import Images
 from attent_jax.core.errors import InputError
+
+Images = Shaped[Array, "batch height width 3"]
 
 # Resizing can take pixels from 0 to 1 a little past 1.
 _MOST_IF_SCALED, _MOST_IF_NORMALISED = 2, 10
