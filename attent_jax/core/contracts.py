@@ -17,7 +17,6 @@ Weights = dict[str, Array]
 # Source statistics by name.
 SourceStatistics = dict[str, Array]
 
-# RGB from 0 to 255. The model normalises, so the data can never do it differently.
 Logits = Float[Array, "batch classes"]
 Scalar = Float[Array, ""]
 

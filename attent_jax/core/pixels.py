@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Shaped
 
 from attent_jax.core.errors import InputError
 
+# RGB from 0 to 255. The model normalises, so the data can never do it differently.
 Images = Shaped[Array, "batch height width 3"]
 
 # Resizing can take pixels from 0 to 1 a little past 1.
