@@ -87,11 +87,12 @@ def test_frozen_it_learns_nothing_and_still_scores_drift(make, world):
     adapter = make(batch_size=16)
     adapter.freeze()
     assert adapter.drift is None
-    source = jax.nn.softmax(plain_outputs(world.model, IMAGES).logits)
-    np.testing.assert_allclose(answers(adapter), source, atol=1e-4)
+    images = dimmed(scenes(40))
+    source = jax.nn.softmax(plain_outputs(world.model, images).logits)
+    np.testing.assert_allclose(answers(adapter, images), source, atol=1e-4)
     assert adapter.drift > 1
     adapter.unfreeze()
-    assert np.abs(answers(adapter) - source).max() > 0.01
+    assert np.abs(answers(adapter, images) - source).max() > 0.01
     answers(adapter, scenes(24))
     assert adapter.drift < 1
 

@@ -1,16 +1,19 @@
 """The drift score, and the fast recipe that it steers."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
 from PIL import Image
 
-from attent_jax import Batch, InputError, load, make_method, measure
+from attent_jax import Adapter, Batch, InputError, load, make_method, measure
 from attent_jax.core.settings import MethodSettings
 from attent_jax.methods.catalogue import Conditions
 from attent_jax.methods.choice import choose_method
-from attent_jax.methods.stages.steer import read_drift
+from attent_jax.methods.drift import view_of, whitened
 from attent_jax.stats.early import signatures_of
+from attent_jax.stored.statistics import load_statistics, save_statistics
 from tests import samples
 from tests.soak import assert_same_run
 from tests.world import dimmed, glared, plain_outputs, scenes
@@ -18,7 +21,7 @@ from tests.world import dimmed, glared, plain_outputs, scenes
 FAST = ("--recipe", "fast")
 
 
-def test_the_score_is_a_mahalanobis_distance_in_which_a_scene_counts_once(world):
+def test_a_batch_lies_at_a_mahalanobis_distance_in_which_a_scene_counts_once(world):
     def signatures(images):
         entropy = plain_outputs(world.model, images).attention_entropy[:, 0].astype(np.float64)
         return np.hstack([entropy.mean(-1), entropy.std(-1)])
@@ -28,12 +31,49 @@ def test_the_score_is_a_mahalanobis_distance_in_which_a_scene_counts_once(world)
     inverse = np.linalg.inv(covariance + 0.003 * np.diag(np.diag(covariance))) / 4
     gaps = signatures(images) - source.mean(0)
     gaps /= np.maximum(np.sqrt(np.sum(gaps @ inverse * gaps, 1, keepdims=True)) / 1.5, 1)
-    expected = np.sqrt(gaps.mean(0) @ inverse @ gaps.mean(0) / (0.36**2 + 2 / 8))
+    expected = np.sqrt(gaps.mean(0) @ inverse @ gaps.mean(0))
 
     model, frozen = load(world.model, stats=world.stats)
-    for batch in (images, images[[*range(8), 0, 0, 0, 5]]):
-        view, score, _ = jax.jit(read_drift, static_argnums=0)(model, frozen, Batch.of(batch))
-        assert (score, view.scenes) == pytest.approx((expected, 8), rel=1e-3)
+
+    @jax.jit
+    def view(images):
+        found, _ = signatures_of(model, frozen.weights, images)
+        return view_of(Batch.of(images), whitened(found, frozen.statistics))
+
+    for each in map(view, (images, images[np.array([*range(8), 0, 0, 0, 5])])):
+        assert (np.linalg.norm(each.position), each.scenes) == pytest.approx((expected, 8), 1e-3)
+
+
+def test_the_command_the_adapter_and_a_run_give_one_drift_score(attent, world, tmp_path):
+    images, model = dimmed(scenes(16)), {"model": world.model, "stats": world.stats}
+    np.savez(data := tmp_path / "data.npz", images=images)
+    said = attent("drift", "--data", data, "--model", world.model, "--stats", world.stats)
+    found = []
+    for drift in ("record", "steer", "auto"):
+        run = world.adapt(attent, images, "--drift", drift, "--batch-size", 16, method="source")
+        found += run.column("drift", float, "steps")
+    learning, frozen = Adapter(**model, method="source", batch_size=16), Adapter(**model)
+    frozen.freeze()
+    for adapter in (learning, frozen):
+        list(adapter.predict_each(images))
+        found.append(adapter.drift)
+    printed = float(re.search(r"Shifted: the drift score of 16 images is ([\d.]+),", said)[1])
+    assert found == pytest.approx([printed] * 5, abs=0.006) and printed > 1
+
+
+def test_statistics_with_no_sample_still_steer_and_name_the_fix(attent, world, tmp_path):
+    statistics = load_statistics(world.stats)
+    del statistics.entries["sample"]
+    (folder := tmp_path / "old").mkdir()
+    save_statistics(statistics, folder, {})
+    flags = ("--drift", "steer", "--batch-size", 16)
+    run = world._replace(stats=folder).adapt(attent, dimmed(scenes(16)), *flags, method="source")
+    assert run.column("adapting", int, "steps") == [1] and run.column("drift", str, "steps") == [""]
+    assert "run `attent collect`" in attent.stderr
+    asked = ("--data", run.folder.with_suffix(".npz"), "--model", world.model, "--stats", folder)
+    assert "with a sample of clean images: run `attent collect`" in attent.refuses("drift", *asked)
+    with pytest.raises(InputError, match="run `attent collect`"):
+        print(Adapter(world.model, stats=folder, method="source").drift)
 
 
 @pytest.mark.parametrize(("depth", "early"), [(2, 1), (12, 3)])
@@ -75,7 +115,6 @@ def test_few_scenes_are_never_learnt_from(attent, world):
     )
     run = world.adapt(attent, frames, *FAST)
     assert run.column("adapting", int, "steps") == [0, 0]
-    assert run.column("drift", str, "steps") == ["", ""]
     assert run.column("prediction", int) == world.classes(frames).tolist()
 
 
@@ -165,9 +204,8 @@ def test_the_command_answers_in_one_line(attent, world, tmp_path):
         )
 
     [clean], [dim] = (attent(*ask(x)).splitlines() for x in (scenes(65), dimmed(scenes(65))))
-    assert clean.startswith("Not shifted") and "0 of 2 batches" in clean
+    assert clean.startswith("Not shifted") and "0 of 5 batches" in clean
     assert dim.startswith("Shifted") and "65 images" in dim
-    assert "fewer than four" in attent.refuses(*ask(np.repeat(scenes(3), 5, axis=0)))
     assert "fog has no severity" in attent.refuses(*ask(scenes(65)), "--corrupt", "fog")
 
 

@@ -20,7 +20,7 @@ from attent_jax.core import settings as flags
 from attent_jax.core.errors import InputError
 from attent_jax.core.extras import check_extra
 from attent_jax.core.paths import as_path
-from attent_jax.stats.early import SIGNATURE
+from attent_jax.stats.sample import check_sample
 from attent_jax.stored.adapters import write_snapshot
 
 
@@ -81,10 +81,9 @@ class _Predictor:
     def drift(self) -> float | None:
         """The drift score of the last whole batch: above 1, the input has shifted.
 
-        None before the first, and for a batch of fewer than four different scenes.
+        It is None before the first batch.
         """
-        if SIGNATURE not in self._feed.programs.source.statistics:
-            raise InputError("the drift score needs stats: run `attent collect --for drift`")
+        check_sample(self._feed.programs.source.statistics)
         return self._feed.now().drift
 
     @property

@@ -194,7 +194,7 @@ def measure(
     Example:
         frozen = measure(model, frozen, clean_batches, "attent+tent")
     """
-    needs = _choice(model, settings | {"method": method}).statistics
+    needs = _choice(model, settings | {"method": method}).to_measure
     if "class_means" in needs:
         raise InputError("cfa's class means need labels: run `attent collect`, and `load` them")
     step = jax.jit(measuring_step(model, needs, layer_norms))

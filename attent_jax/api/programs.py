@@ -25,7 +25,7 @@ from attent_jax.core.states import strongly_typed
 from attent_jax.data.labels.names import display_names
 from attent_jax.data.pipeline import Pipeline
 from attent_jax.methods.choice import images_a_step
-from attent_jax.methods.stages.steer import read_drift
+from attent_jax.methods.drift import measure_drift
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.stats.early import SIGNATURE
@@ -72,7 +72,7 @@ class Programs:
 def _drift(model: Any, frozen: Frozen, images: Images) -> Scalar:
     if SIGNATURE not in frozen.statistics:
         return jnp.float32(jnp.nan)
-    return read_drift(model, frozen, Batch.of(images))[1]
+    return measure_drift(model, frozen, Batch.of(images))
 
 
 def _learn(

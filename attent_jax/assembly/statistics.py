@@ -14,10 +14,11 @@ from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
 from attent_jax.core.settings import DEFAULT_MODEL, MAX_IMAGE_SIZE
 from attent_jax.data.pipeline import Pipeline
 from attent_jax.methods.choice import MethodChoice
+from attent_jax.methods.drift import with_limits
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.measure import OF_THE_FEATURES, OF_THE_HEAD
-from attent_jax.stats.sample import SAMPLE, check_size
+from attent_jax.stats.sample import SAMPLE, can_score_drift, check_sample
 from attent_jax.stats.statistics import Identity, Statistics
 from attent_jax.stored.statistics import (
     MANIFEST,
@@ -108,7 +109,7 @@ def choose_statistics(
             f"collect --for {choice.collect_for}`{labelled}{paper}"
         )
     if SAMPLE in choice.statistics:
-        check_size(statistics.arrays())
+        check_sample(statistics.arrays())
     return statistics
 
 
@@ -117,6 +118,8 @@ def needed_arrays(
 ) -> dict[str, Any]:
     stored = {} if statistics is None else statistics.arrays()
     arrays = {name: stored[name] for name in needs}
+    if SIGNATURE in needs and SAMPLE in stored:  # for the drift score, which changes no answer
+        arrays[SAMPLE] = stored[SAMPLE]
     if class_subset and "prediction_entropy" in arrays:
         raise InputError(
             "the source's prediction entropy is over all classes, and this data set allows only "
@@ -124,7 +127,7 @@ def needed_arrays(
         )
     if class_subset and "class_means" in arrays:
         arrays["class_means"] = arrays["class_means"][list(class_subset)]
-    return arrays
+    return with_limits(arrays)
 
 
 def resizing_conflict(
@@ -156,6 +159,11 @@ def resizing_conflict(
 def warn_of_weak_statistics(statistics: Statistics, choice: MethodChoice) -> None:
     """These limit what a method can gain, and make nothing that it reports untrue."""
     needs, fix = choice.statistics, "run `attent collect` on more"
+    if choice.settings.drift != "off" and not can_score_drift(statistics.arrays()):
+        log.warning(
+            "the drift score will be blank, because the statistics have no sample of clean images, "
+            "or too small a one: run `attent collect` anew"
+        )
     if "class_means" in needs:
         typical = np.median(statistics.entries["class_means"].values[:, 0])
         if typical < (wanted := RECIPES[choice.settings.recipe].images_a_class):
@@ -163,7 +171,7 @@ def warn_of_weak_statistics(statistics: Statistics, choice: MethodChoice) -> Non
                 f"the class means are noisy with fewer than {wanted} images a class, and these "
                 f"have about {typical:g}: {fix}"
             )
-    # The limits that come from a sample allow for its noise, and `check_size` has their floor.
+    # The limits that come from a sample allow for its noise, and `check_sample` has their floor.
     for name in sorted(needs & {"feature_covariance", *[SIGNATURE] * (SAMPLE not in needs)}):
         images, values = statistics.entries[name]
         if images < (wanted := _IMAGES_A_FEATURE * values.shape[1]):

@@ -158,7 +158,7 @@ def _needed_by(methods: str) -> set[str]:
     if methods.strip().lower() == "all":
         return set(_ALL)
     choices = [choose_method(_settings_named(name)) for name in methods.split(",")]
-    needs = {name for choice in choices for name in choice.statistics}
+    needs = {name for choice in choices for name in choice.to_measure}
     if not needs:
         raise InputError(f"--for {methods} needs no statistics: run `attent adapt` without them")
     if unknown := needs - set(_ALL):

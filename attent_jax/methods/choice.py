@@ -46,6 +46,11 @@ class MethodChoice(NamedTuple):
     outside_code: list[str]  # digests of the user's own modules
 
     @property
+    def to_measure(self) -> frozenset[str]:
+        """Its statistics, and the sample if it records the drift score, which is blank without."""
+        return self.statistics | {SAMPLE} if SIGNATURE in self.statistics else self.statistics
+
+    @property
     def collect_for(self) -> str:
         """The `--for` of a `collect` that measures its statistics."""
         if SAMPLE in self.statistics:

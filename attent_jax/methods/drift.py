@@ -13,20 +13,22 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from attent_jax.core.contracts import Batch, Scalar, SourceStatistics
+from attent_jax.core.contracts import Batch, Frozen, Scalar, SourceStatistics
 from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.scenes import FEWEST_SCENES, shares_of_scenes, thumbnails
-from attent_jax.stats.early import SIGNATURE
-from attent_jax.stats.sample import check_size, sample_in
+from attent_jax.stats.early import SIGNATURE, signatures_of
+from attent_jax.stats.sample import SAMPLE, can_score_drift, check_sample, sample_in
 
 Points = Float[Array, "images numbers"]
 
 FEWEST_IMAGES = math.ceil(FEWEST_SCENES)
 
+_LIMITS = "drift_limits"
 _CHANCE = 2.0  # chance may move the mean of n scenes by the root of this over n
 _FARTHEST = 1.5  # so that one odd image cannot carry its batch
 _RIDGE = 0.003
@@ -112,7 +114,7 @@ def likeness_of(
 
 
 def calibrate(statistics: SourceStatistics) -> Limits:
-    check_size(statistics)
+    check_sample(statistics)
     sample = sample_in(statistics)
     features = unit_length(sample.features - sample.features.mean(axis=0))
     _, groups = jax.lax.top_k(jnp.dot(features, features.T, precision="highest"), _GROUP)
@@ -125,6 +127,18 @@ def calibrate(statistics: SourceStatistics) -> Limits:
         jnp.exp(jnp.quantile(distances, _CLEAN_IMAGES)),
         _shared(features[groups]).mean(),
     )
+
+
+def with_limits(statistics: dict[str, Any]) -> dict[str, Any]:
+    """Adds the limits to statistics that can give them, so that no step calibrates again."""
+    if not can_score_drift(statistics):
+        return statistics
+    limits = jax.jit(calibrate)({name: statistics[name] for name in (SIGNATURE, SAMPLE)})
+    return statistics | {_LIMITS: np.array(limits)}
+
+
+def limits_in(statistics: SourceStatistics) -> Limits:
+    return Limits(*statistics[_LIMITS]) if _LIMITS in statistics else calibrate(statistics)
 
 
 def view_of(batch: Batch, points: Points) -> View:
@@ -159,6 +173,18 @@ def score(view: View, limits: Limits) -> Scalar:
     aside = jnp.linalg.norm(view.position) / reach(limits.aside, view.scenes)
     chance = (limits.far_image - limits.far_subject) / jnp.sqrt(jnp.maximum(view.scenes, 1))
     return jnp.maximum(aside * view.has_variety, view.distance / (limits.far_subject + chance))
+
+
+def score_of(batch: Batch, signatures: Points, statistics: SourceStatistics) -> Scalar:
+    """Returns the drift score from the statistics alone, or NaN if they cannot give it."""
+    if not can_score_drift(statistics):
+        return jnp.float32(jnp.nan)
+    return score(calibrated_view_of(batch, signatures, statistics), limits_in(statistics))
+
+
+def measure_drift(model: Any, frozen: Frozen, batch: Batch) -> Scalar:
+    """Runs the source model's early blocks, and returns the batch's drift score."""
+    return score_of(batch, signatures_of(model, frozen.weights, batch.images)[0], frozen.statistics)
 
 
 def placed(shift: Any, view: View) -> Any:

@@ -1,6 +1,6 @@
 """A sample of the source: each image's attention signature and features, and no pixels.
 
-`--drift auto` takes its thresholds from it, and judges a change by how near it brings the features.
+The drift score takes its limits from it, and `auto` judges a map by how near it brings features.
 """
 
 from collections.abc import Mapping
@@ -33,12 +33,26 @@ def sample_in(statistics: SourceStatistics) -> Sample:
     return Sample(rows[:, :numbers], rows[:, numbers:])
 
 
-def check_size(statistics: Mapping[str, Array | np.ndarray]) -> None:
-    images, numbers = len(statistics[SAMPLE]), statistics[SIGNATURE].shape[1]
-    if images < (fewest := max(_FEWEST_IMAGES, _IMAGES_A_NUMBER * numbers)):
+def _fewest_images(statistics: Mapping[str, Array | np.ndarray]) -> int:
+    return max(_FEWEST_IMAGES, _IMAGES_A_NUMBER * statistics[SIGNATURE].shape[1])
+
+
+def can_score_drift(statistics: Mapping[str, Array | np.ndarray]) -> bool:
+    """Returns whether there is a large enough sample. The first release kept none."""
+    has_both = SIGNATURE in statistics and SAMPLE in statistics
+    return has_both and len(statistics[SAMPLE]) >= _fewest_images(statistics)
+
+
+def check_sample(statistics: Mapping[str, Array | np.ndarray]) -> None:
+    if SIGNATURE not in statistics or SAMPLE not in statistics:
         raise InputError(
-            f"the statistics are of {images} different images, and for this model --drift auto "
-            f"takes {fewest} or more: run `attent collect --for auto` on more"
+            "the drift score needs statistics with a sample of clean images: run `attent collect`"
+        )
+    if not can_score_drift(statistics):
+        raise InputError(
+            f"the statistics are of {len(statistics[SAMPLE])} different images, and for this model "
+            f"the drift score takes {_fewest_images(statistics)} or more: run `attent collect` on "
+            "more"
         )
 
 

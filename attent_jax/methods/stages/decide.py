@@ -59,8 +59,7 @@ class Decide(Stage):
         can_learn = view.has_variety & ~scene.is_same & bool(shift.weights) & has_more_to_learn
         decision = Decision(adapting, adapting & map_is_in_doubt, adapting & can_learn)
         done = inner.step(now.reporting(decision, Answer(source)))
-        score = jnp.where(scene.is_same, scene.score, jnp.where(was_adapting, score, allowing))
-        return adapting, done.recording(adapting=adapting, drift=score)
+        return adapting, done.recording(adapting=adapting)
 
     def in_force(self, adapting: Flag, now: Now, inner: Inner) -> tuple[Now, Inner]:
         return now.reporting(Decision(adapting, jnp.array(False), jnp.array(False))), inner

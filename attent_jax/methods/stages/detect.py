@@ -4,7 +4,6 @@ from attent_jax.methods import drift
 from attent_jax.methods.chain import Done, Inner, Now, Stage
 from attent_jax.methods.drift import Limits
 from attent_jax.methods.stages.reports import Drift
-from attent_jax.methods.stages.steer import read_drift
 from attent_jax.stats.early import SIGNATURE, signatures_of
 from attent_jax.stats.sample import SAMPLE
 
@@ -16,13 +15,13 @@ class Detect(Stage):
     statistics, fewest_images = (SIGNATURE, SAMPLE), drift.FEWEST_IMAGES
 
     def init(self, now: Now, inner: Inner) -> Limits:
-        return drift.calibrate(now.frozen.statistics)
+        return drift.limits_in(now.frozen.statistics)
 
     def step(self, limits: Limits, now: Now, inner: Inner) -> tuple[Limits, Done]:
         signatures, partway = signatures_of(now.model, now.frozen.weights, now.batch.images)
         view = drift.calibrated_view_of(now.batch, signatures, now.frozen.statistics)
         report = Drift(view, limits, drift.score(view, limits), partway)
-        return limits, inner.step(now.reporting(report))
+        return limits, inner.step(now.reporting(report)).recording(drift=report.score)
 
 
 class RecordDrift(Stage):
@@ -31,4 +30,5 @@ class RecordDrift(Stage):
     flag, statistics, fewest_images = "--drift", (SIGNATURE,), drift.FEWEST_IMAGES
 
     def step(self, own: None, now: Now, inner: Inner) -> tuple[None, Done]:
-        return own, inner.step(now).recording(drift=read_drift(*now[:3])[1])
+        score = drift.measure_drift(now.model, now.frozen, now.batch)
+        return own, inner.step(now).recording(drift=score)

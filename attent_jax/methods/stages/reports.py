@@ -39,7 +39,7 @@ class Scene(NamedTuple):
 
     past: Past
     is_same: Flag
-    score: Scalar  # the drift from that past, which counts in place of that from the source
+    score: Scalar  # how far it has moved from that past. Above 1, it has shifted
     may_be_new: Flag  # whether it shows another single scene, which at rest becomes the past
 
 

@@ -1,6 +1,7 @@
 """The gate of `fast`: when should any learner adapt, rest, or start over?
 
-It has fixed limits of its own, and so needs no sample of the source.
+It goes by a distance with fixed limits, and so needs no sample of the source. That distance is not
+the drift score, which it only records.
 """
 
 from typing import NamedTuple
@@ -44,13 +45,6 @@ def course_for(own: Steering, view: View) -> Course:
     return Course(adapting, restarts=adapting & has_shift & ~is_same)
 
 
-def read_drift(model, frozen, batch):  # type: ignore[no-untyped-def]
-    signatures, partway = signatures_of(model, frozen.weights, batch.images)
-    view = drift.view_of(batch, drift.whitened(signatures, frozen.statistics))
-    score = jnp.linalg.norm(view.position) / reach(_SUBJECT, view.scenes)
-    return view, jnp.where(view.has_variety, score, jnp.nan), partway
-
-
 class Steer(Stage):
     """Adapts only under a shift. At rest it answers as the source, and keeps what was learnt."""
 
@@ -63,7 +57,8 @@ class Steer(Stage):
 
     def step(self, own: Steering, now: Now, inner: Inner) -> tuple[Steering, Done]:
         model, frozen, batch, _ = now
-        view, score, partway = read_drift(model, frozen, batch)
+        signatures, partway = signatures_of(model, frozen.weights, batch.images)
+        view = drift.view_of(batch, drift.whitened(signatures, frozen.statistics))
         adapting, restarts = course_for(own, view)
         fresh = (self.init(now, inner).shift, inner.init(now))
         shift, state = choose(restarts, fresh, (own.shift, inner.state))
@@ -74,6 +69,7 @@ class Steer(Stage):
         done = inner.at(state).step_if(adapting, now, rest)
         learnt = (placed(shift, view), done.state)
         shift, state = choose(adapting & view.has_variety, learnt, (shift, state))
+        score = drift.score_of(batch, signatures, frozen.statistics)
         done = done.recording(drift=score, adapting=adapting, restarted=restarts)
         return Steering(shift, adapting), done._replace(state=state)
 
