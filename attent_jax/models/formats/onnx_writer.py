@@ -1,4 +1,10 @@
-"""The ViT as an ONNX graph. It follows `models/vit/` part by part, and tests compare the two."""
+"""The ViT as an ONNX graph. It follows `models/vit/` part by part, and tests compare the two.
+
+It is written by hand because a converted graph is slower. For ViT-S in onnxruntime 1.32 on one
+thread, that of jax2onnx 0.17.1 gave the same logits to 1e-5, but took 1.42 times the CPU time for
+one image and 1.26 times for four (medians of 15 alternating runs). That graph has Einsum in place
+of MatMul, and each LayerNorm in pieces.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
