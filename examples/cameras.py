@@ -42,7 +42,7 @@ def main():
     parser.add_argument("--stats", help="from `attent collect --for auto`, for another model")
     options = parser.parse_args()
 
-    settings = {"recipe": "auto", "background": True, "autosave": options.state}
+    settings = {"background": True, "autosave": options.state}
     with Adapter(options.model, stats=options.stats, **settings) as adapter:
         adapter.warm_up()
         with ThreadPoolExecutor(len(options.videos)) as threads:

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,10 @@ import pytest
 from PIL import Image
 
 from attent_jax.cli.main import parse
-from tests.scored import read_rows, write_rows
+from attent_jax.core.recipes import RECIPES
+from attent_jax.core.settings import MethodSettings, as_flags, group_at, with_recipe
+from attent_jax.methods.recipes import stages_for
+from tests.scored import NAMES, read_rows, write_rows
 from tests.world import dimmed, scenes
 
 ROOT = Path(__file__).parent.parent
@@ -22,21 +24,26 @@ PAGES = {
 
 def commands(page):
     lines = re.findall(r"^attent (.*)$", PAGES[page].replace("\\\n", " "), re.M)
-    return [shlex.split(line, comments=True) for line in lines if "…" not in line]
+    return [shlex.split(line, comments=True) for line in lines]
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("photos/cat").mkdir(parents=True)
-    Image.fromarray(scenes(1)[0]).save("photos/cat/a.png")
-    return tmp_path
+def run_python_of(page, **names):
+    """Runs the page's examples, with the `world`'s tiny model in place of the default one."""
+    code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.S))
+    exec(code.replace('"google/vit-base-patch16-224"', "world.model, stats=world.stats"), names)
+    return names
+
+
+def save_photos(images, folder):
+    folder.mkdir(parents=True)
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"{number}.png")
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_parse_and_links_lead_somewhere(page):
     for words in commands(page):
-        parse([re.sub(r"^\$.*", "0", word) for word in words])
+        parse(words)
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
         target = ((ROOT / page).parent / file).resolve() if file else ROOT / page
         assert target.exists(), file
@@ -45,54 +52,68 @@ def test_commands_parse_and_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
 
 
-def test_the_api_page(world, folder, capsys):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES["docs/api.md"], re.S))
-    code = code.replace('"google/vit-base-patch16-224"', "world.model, stats=world.stats")
-    names = {"world": world, "camera": iter(dimmed(scenes(20))), "images": dimmed(scenes(4))}
-    names["clean_batches"] = [scenes(8)]
-    exec(code, names)
-    assert len(capsys.readouterr().out.splitlines()) == 21
+def test_the_readme_lists_every_page():
+    table = PAGES["README.md"].partition("## Docs")[2]
+    assert set(re.findall(r"docs/[\w-]+\.md", table)) == {x for x in PAGES if x.startswith("docs/")}
+
+
+@pytest.mark.parametrize("recipe", ["auto", "fast"])
+def test_a_recipes_page_has_its_flags(recipe):
+    listed = " ".join(re.findall(r"^\| `(--.*?)` \|", PAGES[f"docs/{recipe}.md"], re.M))
+    real = as_flags(RECIPES[recipe].defaults).replace(" 1.0", " 1")
+    assert set(re.findall(r"--\S+ \S+", listed)) == set(re.findall(r"--\S+ \S+", real))
+
+
+def test_the_architecture_page_has_the_stages_of_auto():
+    stages = stages_for(group_at(with_recipe({"recipe": "auto"}), MethodSettings))
+    listed = re.findall(r"^\| `([A-Z]\w+)` \|", PAGES["docs/architecture.md"], re.M)
+    assert listed == [type(stage).__name__ for stage in stages]
+
+
+@pytest.mark.slow
+def test_the_guide(attent, world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    day, clean = scenes(256, seed=0), scenes(128)
+    by_day, truth = world.classes(day), world.classes(clean)
+    classes = np.flatnonzero(np.bincount(by_day) >= 10)
+    for each in classes:
+        save_photos(day[by_day == each], Path("day", NAMES[each]))
+    is_known = np.isin(truth, classes)
+    save_photos(dimmed(clean[is_known][:64]), Path("night"))
+    Path("my-vit.npz").symlink_to(world.model)
+
+    inspect, fit, collect, drift, adapt, estimate, measure, export = commands("docs/guide.md")
+    fit[fit.index("--model") + 1] = world.model
+    for words in (inspect, fit, collect):
+        attent(*words)
+    assert attent(*drift).splitlines()[-1].startswith("Shifted")
+    attent(*adapt)
+    assert "with no labels" in attent(*estimate)
+    rows = read_rows(listed := Path("runs/night/to_label.csv"))
+    for row in rows[:30]:
+        row["label"] = NAMES[truth[is_known][int(Path(row["file"]).stem)]]
+    write_rows(listed, rows)
+    assert re.match("Helped: .* measured with 30 labels", attent(*measure))
+    assert "In onnxruntime" in attent(*export)
+
+    # One image is too few for a step, so the answer is still the source model's.
+    answer = run_python_of("docs/guide.md")["answer"]
+    baseline = read_rows(Path("runs/night/baseline/predictions.csv"))
+    assert answer.name == next(row["class_name"] for row in baseline if row["file"] == "1.png")
+
+
+@pytest.mark.slow
+def test_the_api_and_service_pages(world, tmp_path, monkeypatch, capsys):
+    """One test runs both, so that the second finds the step of `auto` in the compile cache."""
+    monkeypatch.chdir(tmp_path)
+    given = {"world": world, "camera": dimmed(scenes(20))}
+    names = run_python_of(
+        "docs/api.md", **given, images=dimmed(scenes(4)), clean_batches=[scenes(8)]
+    )
+    assert len(capsys.readouterr().out.splitlines()) == 20
     assert names["adapter"].drift > 1
     assert (names["params"]["LayerNorm_0"]["scale"] != 1).any()
 
-
-def test_the_readmes_service(world, folder):
-    [code] = re.findall(r"```python\n(.*?)```", PAGES["README.md"], re.S)
-    code = code.replace('"google/vit-base-patch16-224"', "world.model, stats=world.stats")
-    exec(code, names := {"world": world})
-    assert names["answer"].index == world.classes(scenes(1))[0]
-
-
-@pytest.mark.parametrize("page", ["docs/auto.md", "docs/export.md", "docs/recipe.md"])
-def test_a_pages_commands(attent, world, folder, page):
-    Path("photos/cat/a.png").rename("a.png")
-    for number, image in enumerate(dimmed(scenes(16))):
-        Image.fromarray(image).save(f"photos/{number}.png")
-    np.savez("train.npz", images=scenes(64), labels=world.classes(scenes(64)))
-    Path("my-vit.npz").symlink_to(world.model)
-    for words in commands(page):
-        own = words[0] == "export" or "--model" in words
-        attent(*words, *(() if own else ("--model", world.model, "--stats", world.stats)))
-    assert len(list(Path("runs").glob("*/result.json"))) == 2
-
-
-def test_the_guide_to_a_verdict(attent, world, folder):
-    shutil.rmtree("photos/cat")
-    for number, image in enumerate(dimmed(scenes(64))):
-        Image.fromarray(image).save(f"photos/{number}.png")
-    adapt, estimate, measure = commands("docs/score.md")
-    attent(*adapt, "--model", world.model, "--stats", world.stats)
-    assert "estimated" in attent(*estimate)
-    rows, truth = read_rows(listed := Path("runs/mine/to_label.csv")), world.classes(scenes(64))
-    for row in rows[:30]:
-        row["label"] = truth[int(Path(row["file"]).stem)]
-    write_rows(listed, rows)
-    assert re.match("Helped: .* measured with 30 labels", attent(*measure))
-
-
-def test_the_service_page(world, folder, capsys):
-    [code] = re.findall(r"```python\n(.*?)```", PAGES["docs/service.md"], re.S)
-    code = code.replace('"google/vit-base-patch16-224"', "world.model, stats=world.stats")
-    exec(code, {"world": world, "camera": dimmed(scenes(20))})
+    run_python_of("docs/service.md", **given)
     assert "answered=20" in capsys.readouterr().out
     assert len(list(Path("state").glob("*.npz"))) == 1
