@@ -25,7 +25,7 @@ from attent_jax.core.contracts import (
 )
 from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer, check_needs, offers_of
-from attent_jax.core.pixels import checked_pixels
+from attent_jax.core.pixels import checked_pixels, refuse_if
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
 from attent_jax.core.states import strongly_typed
 from attent_jax.engine.device_groups import DeviceGroup
@@ -133,9 +133,12 @@ def _choice(model: Model, settings: Mapping[str, Any]) -> MethodChoice:
     return choice
 
 
-def _checked(model: Model, images: Images) -> Images:
+def _checked(model: Model, images: Images, are_scaled_down: bool = False) -> Images:
     """A Flax model of the user's own may take any range."""
-    return checked_pixels(images) if Offer.LINEAR_HEAD in getattr(model, "offers", ()) else images
+    if Offer.LINEAR_HEAD not in getattr(model, "offers", ()):
+        return images
+    refuse_if(are_scaled_down)
+    return checked_pixels(images)
 
 
 def make_method(model: Model, method: str | None = None, **settings: Any) -> Method:
@@ -164,7 +167,7 @@ def make_method(model: Model, method: str | None = None, **settings: Any) -> Met
         return strongly_typed(built.init(frozen))
 
     def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
-        batch = batch._replace(images=_checked(model, batch.images))
+        batch = batch._replace(images=_checked(model, batch.images, batch.rows.are_scaled_down))
         size = len(batch.rows.gather(batch.rows.mask))
         if not gathers and (too_few := choice.too_few(size)):
             raise InputError(f"{too_few}, and this batch has {size}: give batch_size and gather=16")

@@ -69,14 +69,16 @@ def zero_shot(checkpoint: Checkpoint, names: Sequence[str], settings: ModelSetti
             f"zero-shot classification chooses among classes, and has {len(names)}: name two or "
             "more with --classes FILE"
         )
+    known = imagenet.class_names()
+    # ImageNet itself has two classes called crane, and published figures leave them so.
+    are_imagenets = set(names) <= known.keys() | set(known.values())
     made = with_zero_shot_head(
         checkpoint,
         list(map(spoken, names)),
         settings.prompts,
-        allows_twins=settings.trust_classes,
+        allows_twins=settings.trust_classes or are_imagenets,
         keeps_capitals="case=kept" in (settings.assume or "").split(),
     )
-    known = imagenet.class_names()
     return replace(made, class_names=tuple(f"{x} {known[x]}" if x in known else x for x in names))
 
 

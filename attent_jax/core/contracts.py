@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
-from attent_jax.core.pixels import Images, checked_pixels
+from attent_jax.core.pixels import Images, is_scaled_down
 from attent_jax.core.rows import Rows
 
 # Arrays by path, such as "block_0/mlp_norm/scale". `weights | adapted` overrides a few of them.
@@ -34,9 +34,12 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, images: Images, axis_name: str | None = None) -> "Batch":
         """Returns a batch with no padding. `axis_name` is that of an enclosing `pmap`."""
-        if not isinstance(images, jax.core.Tracer):  # under `jit`, the refusal would be JAX's error
-            checked_pixels(images)
-        rows = Rows(jnp.ones(len(images), bool), axis_name)
+        is_known = not isinstance(images, jax.core.Tracer) and jnp.issubdtype(
+            images.dtype, jnp.floating
+        )
+        rows = Rows(
+            jnp.ones(len(images), bool), axis_name, is_known and bool(is_scaled_down(images))
+        )
         return cls(images, rows, rows.places())
 
 

@@ -14,13 +14,13 @@ Images = Shaped[Array, "batch height width 3"]
 _MOST_IF_SCALED, _MOST_IF_NORMALISED = 2, 10
 
 
-def _is_scaled_down(images: Images) -> Bool[Array, ""]:
-    most = jnp.where(images.min() < 0, _MOST_IF_NORMALISED, _MOST_IF_SCALED)
-    return (images.max() < most) & images.any()
+def is_scaled_down(images: Images) -> Bool[Array, ""]:
+    most = jnp.where(images.min(initial=0) < 0, _MOST_IF_NORMALISED, _MOST_IF_SCALED)
+    return (images.max(initial=0) < most) & images.any()
 
 
-def _refuse_if(is_scaled_down: Bool[Array, ""]) -> np.ndarray:
-    if is_scaled_down:
+def refuse_if(is_wrong: Bool[Array, ""] | bool) -> np.ndarray:
+    if is_wrong:
         raise InputError(
             "the images are floats from 0 to 1, or are normalised, and the model would see them as "
             "black: give RGB from 0 to 255, best as uint8"
@@ -35,14 +35,14 @@ def checked_pixels(images: Images) -> Images:
     """
     if not jnp.issubdtype(images.dtype, jnp.floating) or not images.size:
         return images
-    is_wrong = _is_scaled_down(jax.lax.stop_gradient(images))
+    is_wrong = is_scaled_down(jax.lax.stop_gradient(images))
     if not isinstance(is_wrong, jax.core.Tracer):
-        _refuse_if(is_wrong)
+        refuse_if(is_wrong)
         return images
 
     def refuse() -> Bool[Array, ""]:
         result = jax.ShapeDtypeStruct((), bool)
-        return jax.pure_callback(_refuse_if, result, is_wrong, vmap_method="sequential")
+        return jax.pure_callback(refuse_if, result, is_wrong, vmap_method="sequential")
 
     # The pixels depend on the result, or the compiler would drop the call.
     return jnp.where(jax.lax.cond(is_wrong, refuse, lambda: is_wrong), jnp.nan, images)

@@ -19,6 +19,8 @@ class Rows(struct.PyTreeNode):
 
     mask: Bool[Array, "batch"]
     axis_name: str | None = struct.field(pytree_node=False, default=None)
+    # Whether the pixels looked like 0 to 1 before `jit` hid them. Only some models refuse those.
+    are_scaled_down: bool = struct.field(pytree_node=False, default=False)
 
     def where(self, keep: Bool[Array, "batch"]) -> "Rows":
         return self.replace(mask=self.mask & keep)
