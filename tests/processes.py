@@ -5,11 +5,13 @@ import os
 import socket
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _SLOW = ["attent_jax.commands.evaluate", "attent_jax.commands.finetune", "orbax.checkpoint"]
 _CONTEXT.set_forkserver_preload([*_SLOW, "matplotlib.figure", "tests.processes"])
+_ports = iter(range(10_000 + 100 * (os.getpid() % 200), 32_000))
 PATIENCE = 240  # seconds, on a machine that is busy with something else
 
 
@@ -66,8 +68,11 @@ class Started:
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
+    """Below the ports that the system hands out, one of which another connection could take."""
+    for port in _ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    raise AssertionError("no port is free")
 
 
 def start_hosts(

@@ -19,7 +19,7 @@ IMAGES = scenes(40) // 2 + 50
 @pytest.fixture
 def make(world):
     usual = {"stats": world.stats, "batch_size": 8, "lr": 0.3}
-    return lambda **settings: Adapter(world.model, **usual | settings)
+    return lambda **settings: Adapter(world.model, **usual | {"recipe": "paper"} | settings)
 
 
 def answers(adapter, images=IMAGES):
@@ -29,7 +29,10 @@ def answers(adapter, images=IMAGES):
 @pytest.mark.parametrize(
     ("settings", "flags"),
     [
-        ({"batch_size": 8, "lr": 0.3}, ("--batch-size", 8, "--lr", 0.3)),
+        (
+            {"method": "attent+tent", "batch_size": 8, "lr": 0.3},
+            ("--method", "attent+tent", "--batch-size", 8, "--lr", 0.3),
+        ),
         ({"recipe": "fast"}, ("--recipe", "fast", "--batch-size", 1)),
     ],
 )
@@ -119,7 +122,7 @@ def test_a_save_in_mid_batch_goes_on_exactly(make, tmp_path):
 def test_its_export_answers_as_it_does(make, tmp_path):
     adapter = make(recipe="fast", recolour="patches", lr=0.01)
     answers(adapter, IMAGES[:32])
-    adapter.export(tmp_path / "model")
+    adapter.export(tmp_path / "model", shift="last")
     exported = jax.nn.softmax(plain_outputs(tmp_path / "model", IMAGES[32:]).logits)
     np.testing.assert_allclose(exported, answers(adapter, IMAGES[32:]), atol=1e-3)
 

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from attent_jax import Adapter, Batch, InputError, load, make_method, measure
 from attent_jax.methods.recipes import auto
 from attent_jax.stats import sample
-from attent_jax.stored.statistics import SHIPPED, load_statistics
+from attent_jax.stored.statistics import SHIPPED, load_shipped, load_statistics
 from tests.soak import assert_same_run
 from tests.world import dimmed, glared, plain_outputs, scenes
 
@@ -47,7 +47,14 @@ def test_it_rests_adapts_and_returns_to_what_it_learnt(attent, world):
     assert gain > 0.3
     assert np.mean(answers[-32:] == truth[32:]) > np.mean(answers[64:96] == truth[32:]) - 0.1
 
-    attent("export", run.folder, "--out", exported := attent.new_path().with_suffix(".npz"))
+    attent(
+        "export",
+        run.folder,
+        "--shift",
+        "last",
+        "--out",
+        exported := attent.new_path().with_suffix(".npz"),
+    )
     again = plain_outputs(exported, parts[-1]).logits.argmax(-1)
     np.testing.assert_array_equal(again, answers[-32:])
 
@@ -148,12 +155,10 @@ def test_the_sample_is_the_same_in_any_order_and_holds_an_image_once(world, monk
 
 
 def test_the_shipped_sample_changes_no_stored_runs_fingerprint():
-    from attent_jax.assembly.statistics import _load_shipped
-
     released = load_statistics(SHIPPED).fingerprint
     assert released.startswith("39a534bb44ec")
-    assert _load_shipped().fingerprint_for({"patches"}) == released
-    assert _load_shipped().fingerprint_for({"sample"}) != released
+    assert load_shipped().fingerprint_for({"patches"}) == released
+    assert load_shipped().fingerprint_for({"sample"}) != released
 
 
 @pytest.mark.parametrize("batch_size", [16, 1])

@@ -109,7 +109,8 @@ def test_collect_drift_adapt_export_and_adapter_agree(attent, tmp_path, name):
     flags += ["--stats", stats, "--no-shuffle", "--preprocess", "none"]
     run = attent.adapt(data, *flags, model=model, method="attent+tent")
     confidences = run.column("confidence", float)
-    answers = Adapter(model, stats=stats, preprocess="none", **settings).predict_each(images)
+    adapter = Adapter(model, method="attent+tent", stats=stats, preprocess="none", **settings)
+    answers = adapter.predict_each(images)
     np.testing.assert_allclose([answer.confidence for answer in answers], confidences, atol=1e-3)
 
     attent("export", run.folder, "--out", tmp_path / "model.npz")

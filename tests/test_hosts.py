@@ -37,6 +37,7 @@ def job(tmp_path_factory):
     inputs = ["--data", data, "--model", HF, "--batch-size", 7, "--skip-unreadable", "--no-shuffle"]
     assert main(["collect", *map(str, inputs), "--out", str(folder / "stats")]) == 0
     command = ["adapt", *inputs, "--stats", folder / "stats", "--lr", 0.1, "--clip-norm", 0]
+    command += ["--method", "attent+tent"]
     command += ["--corrupt", "shot_noise:3"]
     succeed([Started([*command, "--out", folder / "alone"], folder / "log")])
     return folder, inputs, command
@@ -55,7 +56,8 @@ def test_collect_on_two_hosts(job, tmp_path):
     folder, inputs, _ = job
     succeed(start_hosts(tmp_path, 2, ["collect", *inputs, "--out", tmp_path / "stats"]))
     ours, alone = (load_statistics(place / "stats").arrays() for place in (tmp_path, folder))
-    chex.assert_trees_all_close(ours, alone, atol=1e-5)
+    # The hosts' sums are taken in another order, and high moments are far from 1.
+    chex.assert_trees_all_close(ours, alone, atol=1e-5, rtol=1e-4)
 
 
 def test_finetune_on_two_hosts(attent, pets, tmp_path):

@@ -48,15 +48,15 @@ def test_each_family_with_a_map_of_its_tokens(path):
 def test_an_adapters_export_answers_as_it_does(world, tmp_path, recipe):
     adapter = Adapter(world.model, stats=world.stats, recipe=recipe)
     with pytest.raises(InputError, match="nothing was learnt"):
-        adapter.export(tmp_path / "model.onnx")
+        adapter.export(tmp_path / "model.onnx", shift="last")
     list(adapter.predict_each(dimmed(scenes(64))))
-    adapter.export(tmp_path / "model.onnx")
+    adapter.export(tmp_path / "model.onnx", shift="last")
     images = dimmed(scenes(7, seed=2))
     exponents = np.exp(logits_of(tmp_path / "model.onnx", images))
     expected = [answer.probabilities for answer in adapter.predict_each(images)]
     np.testing.assert_allclose(exponents / exponents.sum(1, keepdims=True), expected, atol=1e-4)
     with pytest.raises(InputError, match="exists already"):
-        adapter.export(tmp_path / "model.onnx")
+        adapter.export(tmp_path / "model.onnx", shift="last")
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.npz", "folder"])
@@ -79,7 +79,7 @@ def test_check_counts_the_answers_that_an_export_changes(attent, world, tmp_path
 
 
 def test_the_metadata_has_the_classes_and_the_resizing(attent, pets, tmp_path):
-    run = attent.adapt(pets, method="neo")
+    run = attent.adapt(pets, "--preprocess", "paper", method="neo")
     attent("export", run.folder, "--out", tmp_path / "model.onnx")
     found = {x.key: json.loads(x.value) for x in onnx.load(tmp_path / "model.onnx").metadata_props}
     assert tuple(found["class_names"]) == load_checkpoint(str(CHECKPOINTS / "hf")).class_names

@@ -155,7 +155,7 @@ def test_t3a_is_its_definition(devices):
 def test_one_collect_measures_what_every_method_needs(attent, tmp_path):
     labels = np.arange(22) % 7 + 5
     np.savez(tmp_path / "x.npz", images=EXPECTED["images"], labels=labels)
-    folder = attent.collect(tmp_path / "x.npz", "--batch-size", 5)
+    folder = attent.collect(tmp_path / "x.npz", "--batch-size", 5, "--first-label", 0)
     checkpoint = load_checkpoint(str(HF))
     plain = jax.jit(stock_model(checkpoint.config), static_argnames="entropy")
     outputs = plain(checkpoint.weights, EXPECTED["images"], entropy=True)
@@ -181,9 +181,11 @@ def test_one_collect_measures_what_every_method_needs(attent, tmp_path):
         del measured[name]
     chex.assert_trees_all_close(measured, expected, atol=1e-5, rtol=1e-4)
 
-    run = attent.adapt(tmp_path / "x.npz", "--stats", folder, method="attent+cfa+tfa+tent-cmd")
+    run = attent.adapt(
+        tmp_path / "x.npz", "--stats", folder, "--first-label", 0, method="attent+cfa+tfa+tent-cmd"
+    )
     assert run.column("loss", float, "steps")[0] > 0
-    assert "image(s) a class" in attent.stderr
+    assert "10 images a class" in attent.stderr
     assert "16 features comes from 22 images" in attent.stderr
 
 

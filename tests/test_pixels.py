@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from attent_jax import Adapter, Batch, InputError, load
+from attent_jax import Adapter, InputError, load
 from tests import samples
 from tests.containers import encoded, flat, model_like
 from tests.samples import CHECKPOINTS, HF
@@ -30,28 +30,23 @@ def test_few_bits_in_a_16_bit_file(attent, tmp_path, bits, suffix, colour):
     frames = [x if colour else x[..., 0] for x in PIXELS]
     deep = [np.atleast_3d(x)[..., ::-1].astype(np.uint16) << (bits - 8) for x in frames]
     data = flat(tmp_path / "deep", [cv2.imencode(suffix, x)[1].tobytes() for x in deep])
-    attent.adapt(data)
-    assert f"--bit-depth {bits}" in attent.stderr
+    assert f"--bit-depth {bits}" in attent.refuses_to_adapt(data)
     clean = attent.adapt(flat(tmp_path / "clean", map(encoded, frames)))
     assert attent.adapt(data, "--bit-depth", bits).answers == clean.answers
     if bits > 8:
         assert "cannot hold" in attent.refuses_to_adapt(data, "--bit-depth", bits - 2)
 
 
-def test_an_8_bit_picture_in_mode_i(monkeypatch):
-    grey, said = Image.fromarray(PIXELS[0][..., 0]), []
-    monkeypatch.setattr("logging.Logger.warning", lambda _, message, *rest: said.append(message))
-    Adapter(HF, method="source").predict(grey.convert("I"))
-    assert any("bit_depth=8" in message for message in said)
+def test_an_8_bit_picture_in_mode_i():
+    grey = Image.fromarray(PIXELS[0][..., 0])
+    with pytest.raises(InputError, match="bit_depth=8"):
+        Adapter(HF, method="source").predict(grey.convert("I"))
     adapter = Adapter(HF, method="source", bit_depth=8)
     assert adapter.predict(grey.convert("I")).confidence == adapter.predict(grey).confidence
 
 
-def test_floats_to_one_and_channels_first_are_named():
+def test_channels_first_are_named():
     (model, frozen), images = load(HF), np.stack(PIXELS)
-    for floats in (images / 255, images / 64 - 2):
-        with pytest.raises(InputError, match="0 to 255"):
-            Batch.of(floats)
     with pytest.raises(InputError, match="channels last"):
         model(frozen.weights, images.transpose(0, 3, 1, 2))
 
@@ -68,7 +63,8 @@ def assert_sees(attent, tmp_path, model, photo, expected):
         flat(tmp_path, [encoded(photo)] * 2), "--preprocess", "checkpoint", model=model
     )
     np.savez(tmp_path / "expected.npz", images=[expected] * 2)
-    assert run.answers == attent.adapt(tmp_path / "expected.npz", model=model).answers
+    as_it_is = attent.adapt(tmp_path / "expected.npz", "--preprocess", "none", model=model)
+    assert run.answers == as_it_is.answers
 
 
 @pytest.mark.parametrize("side", [16, 40, 80])
@@ -89,8 +85,8 @@ def test_timms_border_pads_with_the_mean(attent, tmp_path):
 
 def test_a_processor_of_another_size_is_noticed(attent, tmp_path):
     model = model_like(tmp_path / "model", processor={"size": {"height": 24, "width": 24}})
-    attent.adapt(flat(tmp_path, map(encoded, PIXELS)), model=model)
-    assert "--image-size 24" in attent.stderr
+    data = flat(tmp_path, map(encoded, PIXELS))
+    assert "--image-size 24" in attent.refuses_to_adapt(data, model=model)
 
 
 def test_corrupting_64_pixels_names_its_severities_and_no_other_size(attent, tmp_path):

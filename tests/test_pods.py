@@ -12,6 +12,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from etils import epath
 from tensorboardX.proto.event_pb2 import Event
 
+from attent_jax import InputError
 from attent_jax.commands import trial
 from attent_jax.commands.grids.dealing import Work, deal
 from attent_jax.core import paths
@@ -109,14 +110,15 @@ def test_a_forgotten_flag_is_noticed(attent, pets, monkeypatch):
     attent.adapt(pets)
     assert "--distributed" not in attent.stderr
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
-    attent.adapt(pets)
-    assert "one of 4 Slurm tasks" in attent.stderr
+    assert "one of 4 Slurm tasks" in attent.refuses_to_adapt(pets)
 
 
-def test_a_name_that_leads_to_the_loopback_interface_is_not_bound_there(monkeypatch):
+def test_a_name_that_leads_to_the_loopback_interface_is_refused(monkeypatch):
     monkeypatch.setattr(socket, "gethostbyname", {"debian": "127.0.1.1", "node": "10.0.0.5"}.get)
-    addresses = ["debian:9", "node:9", "localhost:9", "127.0.0.1:9", "[::1]:9"]
-    assert list(map(launch.listening_address, addresses)) == ["0.0.0.0:9", *addresses[1:]]
+    for address in ("node:9", "localhost:9", "127.0.0.1:9", "[::1]:9"):
+        launch.check_reachable(address)
+    with pytest.raises(InputError, match="its IP address"):
+        launch.check_reachable("debian:9")
 
 
 def test_table_2_is_dealt_evenly_with_few_programs_for_each_host():

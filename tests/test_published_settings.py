@@ -21,7 +21,7 @@ def planned(attent, tmp_path, monkeypatch):
 
         monkeypatch.setattr("attent_jax.commands.adapt.run_task", stop)
         attent._call(["adapt", "--data", data, "--out", tmp_path / "run", *flags])
-        return jobs[0]["settings"]
+        return jobs[0].settings
 
     return settings
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from attent_jax import Adapter, Batch, InputError, load, make_method, measure
+from attent_jax import Adapter, Batch, Frozen, InputError, Outputs, load, make_method, measure
 from attent_jax.assembly.images import open_images
 from attent_jax.cli.main import parse
 from attent_jax.commands.grids.config import read_config, shipped_configs
@@ -130,7 +130,7 @@ def test_floats_that_would_read_as_black_are_refused(scaled):
     method, images = make_method(model, "source"), scaled(scenes(2).astype(np.float32))
     for call in (
         lambda: method.predict(frozen, None, images),
-        lambda: method.step(frozen, None, Batch.of(images)),
+        lambda: jax.jit(method.step)(frozen, None, Batch.of(images)),
         lambda: model(frozen.weights, images),
         lambda: measure(model, frozen, [images], "attent"),
     ):
@@ -195,3 +195,12 @@ def test_what_people_pass_on_holds_no_path(attent, tmp_path):
     ]
     passed_on += private.rglob("commit_success.txt")
     assert [x for x in passed_on if x.is_file() and b"client-secret" in x.read_bytes()] == []
+
+
+def test_a_model_of_ones_own_may_take_any_range():
+    def model(weights, images, **_):
+        return Outputs(*[images.mean(axis=(1, 2))] * 2)
+
+    batch = Batch.of(scenes(2) / 255)
+    _, info = jax.jit(make_method(model, "source").step)(Frozen({}, {}), None, batch)
+    np.testing.assert_allclose(info.logits, scenes(2).mean(axis=(1, 2)) / 255, atol=1e-5)

@@ -78,8 +78,12 @@ def test_blas_has_one_thread_during_a_background_step_and_only_then(make, gate):
         return {each["num_threads"] for each in found if each["user_api"] == "blas"}
 
     entered, allowed = gate
-    with make(background=True) as adapter:
+    import scipy.linalg  # noqa: F401  # its BLAS is the one that JAX calls
+
+    # The tests' own setting is one thread, which would hide a missing limit.
+    with threadpoolctl.threadpool_limits(2, "blas"), make(background=True) as adapter:
         before = threads()
+        assert 2 in before
         allowed.release(2)  # the steps of warming up, which another thread takes
         adapter.warm_up()
         assert entered.acquire(timeout=0) and entered.acquire(timeout=0)
