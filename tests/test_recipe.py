@@ -44,6 +44,7 @@ def test_a_batch_lies_at_a_mahalanobis_distance_in_which_a_scene_counts_once(wor
         assert (np.linalg.norm(each.position), each.scenes) == pytest.approx((expected, 8), 1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_the_adapter_and_a_run_give_one_drift_score(attent, world, tmp_path):
     images, model = dimmed(scenes(16)), {"model": world.model, "stats": world.stats}
     np.savez(data := tmp_path / "data.npz", images=images)

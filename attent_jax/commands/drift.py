@@ -5,20 +5,18 @@ import statistics
 
 import jax.numpy as jnp
 
-from attent_jax.assembly import statistics as stored
-from attent_jax.assembly.images import check_preprocessing, open_images
-from attent_jax.assembly.models import open_model
 from attent_jax.assembly.placement import place_model
+from attent_jax.assembly.plan import resolve
+from attent_jax.assembly.statistics import needed_arrays
 from attent_jax.commands.options import Drift
 from attent_jax.core.contracts import Batch, Frozen, StepInfo
 from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer, check_needs
 from attent_jax.core.progress import say
+from attent_jax.core.run_settings import RunSettings
 from attent_jax.core.settings import ComputeSettings, MethodSettings
-from attent_jax.data.corruptions.catalogue import parse_corrupt_flag
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_unsaved
-from attent_jax.methods.choice import choose_method
 from attent_jax.methods.drift import measure_drift
 from attent_jax.stats.sample import check_sample
 
@@ -26,31 +24,23 @@ _BATCH_SIZE = 16  # as in the recipes, because a larger batch tells a shift more
 
 
 def drift(settings: Drift) -> None:
-    corruptions = parse_corrupt_flag(settings.corruption.corrupt)
-    opened = open_images(settings.data, settings.reading, corruptions, settings.corruption.frost)
-    given = stored.read_statistics(settings.stats)
-    checkpoint = open_model(settings.model)
+    recording, compute = MethodSettings("source", drift="record"), ComputeSettings(_BATCH_SIZE)
+    plan = resolve(RunSettings(**vars(settings), method=recording, compute=compute))
+    sample, checkpoint = plan.images.as_a_sample(), plan.checkpoint
     check_needs({Offer.STAGES: "the drift score"}, checkpoint)
-    segments = opened.as_a_sample().segments_for(checkpoint)
-    plan = place_model(checkpoint.config, segments, all_devices(), ComputeSettings(_BATCH_SIZE))
-
-    choice = choose_method(MethodSettings("source", drift="record"))
-    pipeline, preprocess = segments[0].pipeline, settings.reading.preprocess or "checkpoint"
-    source = stored.choose_statistics(given, settings.stats, checkpoint, choice, pipeline.resize)
-    assert source is not None
-    resizing = check_preprocessing(segments[0])
-    if refusal := stored.resizing_conflict(source, preprocess, pipeline, resizing):
-        raise InputError(refusal)
-    frozen = Frozen(checkpoint.weights, stored.needed_arrays(source, choice.statistics))
+    plan.check_images()
+    segments = sample.segments_for(checkpoint)
+    placed = place_model(checkpoint.config, segments, all_devices(), compute)
+    frozen = Frozen(checkpoint.weights, needed_arrays(plan.statistics, plan.choice.statistics))
     check_sample(frozen.statistics)
 
     def step(frozen: Frozen, state: None, batch: Batch) -> tuple[None, StepInfo]:
         no_answers = jnp.zeros((len(batch.images), 1))
-        return state, StepInfo(no_answers, {"drift": measure_drift(plan.model, frozen, batch)})
+        return state, StepInfo(no_answers, {"drift": measure_drift(placed.model, frozen, batch)})
 
     scores: list[list[float]] = [[] for _ in segments]
     counts, skip = [0] * len(segments), settings.reading.skip_unreadable
-    for done in run_unsaved(lambda _: None, step, frozen, segments, plan.batch_size, skip):
+    for done in run_unsaved(lambda _: None, step, frozen, segments, placed.batch_size, skip):
         if len(done.ids):
             counts[done.batch.segment] += len(done.ids)
             scores[done.batch.segment].append(done.metrics["drift"].item())
