@@ -143,6 +143,28 @@ def test_floats_that_would_read_as_black_are_refused(scaled):
     np.testing.assert_allclose(compiled(frozen, None, np.float32(scenes(2))), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "reshaped",
+    [lambda x: x[0], lambda x: x.transpose(0, 3, 1, 2), lambda x: x[:, 1:], lambda x: x[..., :1]],
+)
+def test_images_of_another_shape_are_refused(reshaped):
+    model, frozen = load(samples.HF)
+    method, images = make_method(model, "source"), reshaped(scenes(2))
+    for call in (
+        lambda: jax.jit(method.predict)(frozen, None, images),
+        lambda: method.step(frozen, None, Batch.of(images)),
+    ):
+        with pytest.raises(InputError, match=r"the model takes \(batch, \d+, \d+, 3\)"):
+            call()
+
+
+def test_a_batch_needs_a_mask_and_an_id_for_each_image():
+    model, frozen = load(samples.HF)
+    batch = Batch.of(scenes(3))._replace(images=scenes(2))
+    with pytest.raises(InputError, match="one of each for every image"):
+        make_method(model, "source").step(frozen, None, batch)
+
+
 def test_attent_on_batches_too_small_for_its_moments_must_be_asked_for(attent, world, pets):
     flags = ("--stats", world.stats, "--batch-size", 2)
     assert "--moment-window" in attent.refuses_to_adapt(pets, *flags, method="attent")

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 
+from attent_jax.api.shapes import check_is_a_batch, checked_batch, checked_images
 from attent_jax.assembly.models import open_model
 from attent_jax.assembly.placement import hardware_of
 from attent_jax.assembly.statistics import fitting_statistics, read_statistics
@@ -25,7 +26,6 @@ from attent_jax.core.contracts import (
 )
 from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer, check_needs, offers_of
-from attent_jax.core.pixels import checked_pixels, refuse_if
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
 from attent_jax.core.states import strongly_typed
 from attent_jax.engine.device_groups import DeviceGroup
@@ -133,14 +133,6 @@ def _choice(model: Model, settings: Mapping[str, Any]) -> MethodChoice:
     return choice
 
 
-def _checked(model: Model, images: Images, are_scaled_down: bool = False) -> Images:
-    """A Flax model of the user's own may take any range."""
-    if Offer.LINEAR_HEAD not in getattr(model, "offers", ()):
-        return images
-    refuse_if(are_scaled_down)
-    return checked_pixels(images)
-
-
 def make_method(model: Model, method: str | None = None, **settings: Any) -> Method:
     """Returns a method's pure `init`, `step` and `predict`.
 
@@ -167,7 +159,7 @@ def make_method(model: Model, method: str | None = None, **settings: Any) -> Met
         return strongly_typed(built.init(frozen))
 
     def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
-        batch = batch._replace(images=_checked(model, batch.images, batch.rows.are_scaled_down))
+        batch = checked_batch(model, batch)
         size = len(batch.rows.gather(batch.rows.mask))
         if not gathers and (too_few := choice.too_few(size)):
             raise InputError(f"{too_few}, and this batch has {size}: give batch_size and gather=16")
@@ -175,7 +167,7 @@ def make_method(model: Model, method: str | None = None, **settings: Any) -> Met
 
     def answer(frozen: Frozen, state: Any, images: Images) -> StepInfo:
         assert built.answer is not None
-        return built.answer(frozen, state, _checked(model, images))
+        return built.answer(frozen, state, checked_images(model, images))
 
     return Method.answering(init, step, answer, built.adapted_weights)
 
@@ -204,9 +196,8 @@ def measure(
     entries: dict[str, Entry] = {}
     seen = jnp.zeros(())
     for images in batches:
-        if jnp.ndim(images) != 4:
-            raise InputError(f"a batch has the shape {jnp.shape(images)}: give a list of batches")
-        seen, info = step(frozen, seen, Batch.of(_checked(model, images)))
+        check_is_a_batch(images)
+        seen, info = step(frozen, seen, Batch.of(checked_images(model, images)))
         entries = add_batch(entries, jax.device_get(info.metrics), len(images), Labels())
     if not seen:
         raise InputError("`measure` was given no images: give batches of clean ones")
