@@ -86,8 +86,14 @@ def test_an_untouched_list_gives_way_to_another_comparisons(tmp_path):
 
 def test_a_kept_neither_holds_only_of_the_answers_that_it_was_said_of():
     first, second = (compared(new, [0, 0, 0], [1] * 3, [1] * 3) for new in ([1, 1, 1], [1, 2, 2]))
-    kept = to_keep({"0.png": "neither", "1.png": "neither", "2.png": "2"}, first)
+    kept = to_keep({"0.png": "neither", "1.png": "neither", "2.png": "2"}, first, {})
     assert labels_for(second, json.loads(json.dumps(kept))) == {"0.png": "neither", "2.png": "2"}
+
+
+def test_a_neither_replaces_a_kept_class_only_if_it_contradicts_it():
+    comparison = compared([1, 1], [0, 0], [1] * 2, [1] * 2)
+    neither, before = {"0.png": "neither", "1.png": "neither"}, {"0.png": "2", "1.png": "1"}
+    assert to_keep(neither, comparison, before) == {"0.png": "2", "1.png": ["0", "1"]}
 
 
 def verdict(run):

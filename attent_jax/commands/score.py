@@ -68,7 +68,7 @@ def score(settings: Score) -> None:
         classes = to_label.Classes(model.class_names, model.config.classes, _is_multi_label(run))
         labels = to_label.read_some_labels(table, numbering, comparison, names, classes)
         _check_gaps(table.path, comparison.changes, labels)
-        kept = to_keep(labels, comparison)
+        kept = to_keep(labels, comparison, kept)
     judgement = judge(comparison, labels, _obstacle_to_estimating(run, other))
     if earlier.get("labels_used") and "labels" not in earlier and not judgement.labels_used:
         return _leave_as_measured(run.folder, earlier, settings.other or "baseline")

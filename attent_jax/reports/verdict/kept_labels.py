@@ -13,12 +13,15 @@ def _answers_given(comparison: Comparison) -> dict[str, set[Answer]]:
     return {x.file: {run.answers[n] for run in runs for n in x.rows} for x in comparison.changes}
 
 
-def to_keep(labels: Mapping[str, Answer], comparison: Comparison) -> KeptLabels:
+def to_keep(labels: Mapping[str, Answer], comparison: Comparison, before: KeptLabels) -> KeptLabels:
+    """A "neither" does not replace a class that agrees with it, as the class says more."""
     given = _answers_given(comparison)
-    return {
-        file: sorted(given.get(file, ())) if label == NO_ANSWER_FITS else label
-        for file, label in labels.items()
-    }
+
+    def for_neither(file: str) -> Answer | list[Answer]:
+        known, wrong = before.get(file), given.get(file, set())
+        return known if isinstance(known, str) and known not in wrong else sorted(wrong)
+
+    return {file: for_neither(file) if x == NO_ANSWER_FITS else x for file, x in labels.items()}
 
 
 def labels_for(comparison: Comparison, kept: KeptLabels) -> dict[str, Answer]:
