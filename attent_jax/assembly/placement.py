@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -62,6 +63,10 @@ def describe_execution(
         "matmul_precision": matmul_precision(device.platform, precision),
         "seconds": round(progress.seconds, 3),
         "images_per_second": round(progress.images / progress.seconds, 3),
-        "versions": {"attent-jax": __version__, "python": platform.python_version()}
-        | {library: version(library) for library in _LIBRARIES},
+        "versions": {"attent-jax": __version__, "python": platform.python_version()} | _versions(),
     }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {library: version(library) for library in _LIBRARIES}

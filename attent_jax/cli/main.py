@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NoReturn
 
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown
@@ -83,14 +84,19 @@ def _interrupt_once(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
-def parse(arguments: Sequence[str] | None) -> tuple[str, Any]:
+@cache
+def _parser() -> Parser:
     parser = Parser(prog="attent", description="Test-time adaptation for Vision Transformers.")
     parser.add_argument("--version", action="version", version=f"attent-jax {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, settings in _COMMANDS.items():
         summary = settings.__doc__
         add_flags(subparsers.add_parser(name, help=summary, description=summary), settings)
-    values, unknown = parser.parse_known_args(arguments)
+    return parser
+
+
+def parse(arguments: Sequence[str] | None) -> tuple[str, Any]:
+    values, unknown = _parser().parse_known_args(arguments)
     settings = _COMMANDS[values.command]
     refuse_unknown(unknown, values.command, settings)
     given = vars(values)
