@@ -1,5 +1,7 @@
 """The small models of each family, and what their own libraries computed from them."""
 
+from functools import cache
+
 import jax
 import numpy as np
 
@@ -21,6 +23,10 @@ def opened(name, image_size=None):
     return load_checkpoint(str(FAMILIES / name), size)
 
 
+@cache
+def _compiled(config):
+    return jax.jit(SlicedViT(ViT(config), Slicing(4)), static_argnames=("entropy", "class_tokens"))
+
+
 def outputs_of(checkpoint, images=IMAGES, **asked):
-    model = SlicedViT(ViT(checkpoint.config), Slicing(4))
-    return jax.jit(lambda *inputs: model(*inputs, **asked))(checkpoint.weights, images)
+    return _compiled(checkpoint.config)(checkpoint.weights, images, **asked)

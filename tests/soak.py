@@ -88,7 +88,7 @@ def soak(folder, kills, images, seed=0, device_counts=(1, 2, 3, 4)):
     inputs = ["--data", write_stream(folder / "stream.npz", images), "--model", HF]
     succeed([Started(["collect", *inputs, "--out", folder / "stats"], folder / "log")])
     command = ["adapt", *inputs, "--stats", folder / "stats", "--corrupt", "gaussian_noise:5"]
-    command += ["--batch-size", 7, "--lr", 0.01]
+    command += ["--method", "attent+tent", "--batch-size", 7, "--lr", 0.01]
     succeed([Started([*command, "--out", folder / "unbroken"], folder / "log")])
 
     while counts["kills"] < kills:

@@ -2,13 +2,27 @@
 
 import gc
 import os
+import time
 from pathlib import Path
 
 import jax
+import pytest
 
 from attent_jax.engine import loop
 
-_MOST_MAPPINGS = 45_000
+_MOST_MAPPINGS = 40_000
+_counted_at = 0.0
+
+
+def slow(*values, **options):
+    """One case of a `parametrize` that a plain `pytest` leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
+def slow_except(quick, cases):
+    """The cases of a `parametrize` of one argument, of which a plain `pytest` runs only some."""
+    assert set(quick) <= set(cases)
+    return [case if case in quick else slow(case) for case in cases]
 
 
 def compile_quickly(cache):
@@ -38,6 +52,9 @@ def forget_compiled_programs():
 
 def forget_compiled_programs_if_many():
     """Each holds many memory mappings, and XLA aborts when a process has used up Linux's 65,530."""
-    mappings = Path("/proc/self/maps")
+    global _counted_at
+    if time.process_time() < _counted_at + 3:  # counting takes longer than most tests
+        return
+    _counted_at, mappings = time.process_time(), Path("/proc/self/maps")
     if mappings.exists() and mappings.read_bytes().count(b"\n") > _MOST_MAPPINGS:
         forget_compiled_programs()

@@ -2,10 +2,10 @@
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 
 from attent_jax.core.contracts import Batch, Frozen
 from attent_jax.core.rows import Rows
@@ -19,6 +19,7 @@ from attent_jax.models.vit.network import ViT
 from attent_jax.models.vit.sliced import SlicedViT
 from tests.samples import EXPECTED, HF
 from tests.stock_vit import stock_model
+from tests.world import plain_outputs
 
 SOURCE_IMAGES, TARGET_IMAGES = EXPECTED["images"][:12], EXPECTED["images"][12:] // 2
 
@@ -26,8 +27,8 @@ SOURCE_IMAGES, TARGET_IMAGES = EXPECTED["images"][:12], EXPECTED["images"][12:] 
 def tiny():
     checkpoint = load_checkpoint(str(HF))
     model = SlicedViT(ViT(checkpoint.config), Slicing(2))
-    entropy = jax.jit(lambda: model(checkpoint.weights, SOURCE_IMAGES, entropy=True))()
-    moments = Rows(jnp.ones(12, bool)).moments(entropy.attention_entropy, 5)
+    entropy = plain_outputs(HF, SOURCE_IMAGES).attention_entropy
+    moments = np.float32([entropy.mean(0), *(scipy.stats.moment(entropy, k) for k in range(2, 6))])
     return checkpoint.config, model, Frozen(checkpoint.weights, {"attention_entropy": moments})
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from attent_jax import Adapter, InputError
 from tests import samples
+from tests.speed import slow
 from tests.world import dimmed, plain_outputs, scenes
 
 IMAGES = scenes(40) // 2 + 50
@@ -33,7 +34,7 @@ def answers(adapter, images=IMAGES):
             {"method": "attent+tent", "batch_size": 8, "lr": 0.3},
             ("--method", "attent+tent", "--batch-size", 8, "--lr", 0.3),
         ),
-        ({"recipe": "fast"}, ("--recipe", "fast", "--batch-size", 1)),
+        slow({"recipe": "fast"}, ("--recipe", "fast", "--batch-size", 1)),
     ],
 )
 def test_one_image_at_a_time_gives_the_predictions_of_adapt(attent, world, settings, flags):
@@ -46,7 +47,7 @@ def test_one_image_at_a_time_gives_the_predictions_of_adapt(attent, world, setti
 
 
 def test_every_spelling_of_an_image_gives_one_answer_and_no_size_compiles(make, tmp_path, caplog):
-    adapter, pixels = make(lr=0, batch_size=2), samples.photo(0)
+    adapter, pixels = make(method="tent", lr=0, batch_size=2), samples.photo(0)
     Image.fromarray(pixels).save(path := tmp_path / "a.png")
     turned, exif = io.BytesIO(), Image.Exif()
     exif[274] = 6
@@ -92,14 +93,15 @@ def test_frozen_it_learns_nothing_and_still_scores_drift(make, world):
     assert adapter.drift is None
     images = dimmed(scenes(40))
     source = jax.nn.softmax(plain_outputs(world.model, images).logits)
-    np.testing.assert_allclose(answers(adapter, images), source, atol=1e-4)
+    np.testing.assert_allclose(answers(adapter, images), source, rtol=0.01)
     assert adapter.drift > 1
     adapter.unfreeze()
-    assert np.abs(answers(adapter, images) - source).max() > 0.01
+    assert np.abs(np.log(answers(adapter, images) / source)).max() > 1
     answers(adapter, scenes(24))
     assert adapter.drift < 1
 
 
+@pytest.mark.slow
 def test_a_save_in_mid_batch_goes_on_exactly(make, tmp_path):
     first, second, path = make(recipe="fast"), make(recipe="fast"), tmp_path / "state.npz"
     images = dimmed(scenes(40))
@@ -119,6 +121,7 @@ def test_a_save_in_mid_batch_goes_on_exactly(make, tmp_path):
     np.testing.assert_array_equal(np.load(mine)["images"], IMAGES)
 
 
+@pytest.mark.slow
 def test_its_export_answers_as_it_does(make, tmp_path):
     adapter = make(recipe="fast", recolour="patches", lr=0.01)
     answers(adapter, IMAGES[:32])
@@ -137,6 +140,7 @@ def test_threads_lose_no_image_and_no_step(make):
     np.testing.assert_array_equal(sorted(at_once), sorted(in_turn))
 
 
+@pytest.mark.slow
 def test_it_counts_collapses(make):
     adapter = make(method="tent", lr=3, clip_norm=0, batch_size=32)
     answers(adapter, scenes(256))

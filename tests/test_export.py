@@ -9,6 +9,7 @@ import pytest
 from attent_jax.models.load import load_checkpoint
 from tests import samples
 from tests.samples import CHECKPOINTS, HF
+from tests.speed import slow
 from tests.world import dimmed, plain_outputs, scenes
 
 
@@ -20,9 +21,9 @@ def confidences(logits):
     ("method", "name"),
     [
         ("attent+tent", "model"),
-        ("recolour+attent", "model.npz"),
+        slow("recolour+attent", "model.npz"),
         ("recolour+neo", "model"),
-        ("t3a", "MODEL.NPZ"),
+        slow("t3a", "MODEL.NPZ"),
     ],
 )
 def test_an_export_answers_as_the_run_does_once_it_has_stopped_learning(
@@ -46,7 +47,9 @@ def test_an_export_answers_as_the_run_does_once_it_has_stopped_learning(
     assert origin["settings"]["method"] == method
 
 
-@pytest.mark.parametrize("model", ["hf", "timm_mean", "timm_mean_no_token", "timm_token"])
+@pytest.mark.parametrize(
+    "model", ["hf", "timm_mean", slow("timm_mean_no_token"), slow("timm_token")]
+)
 def test_an_npz_loses_nothing_that_googles_layout_has_no_place_for(attent, tmp_path, model):
     photos = samples.write_photos(tmp_path / "photos", ["a.png", "b.png"])
     run = attent.adapt(photos, model=CHECKPOINTS / model, method="neo")
@@ -69,7 +72,7 @@ def test_an_npz_loses_nothing_that_googles_layout_has_no_place_for(attent, tmp_p
 
 @pytest.mark.parametrize(
     ("method", "advice"),
-    [("recolour", "--recolour patches"), ("foa", "--method neo"), ("source", "that learns")],
+    [("recolour", "--recolour patches"), slow("foa", "--method neo"), ("source", "that learns")],
 )
 def test_what_cannot_be_folded_is_refused_with_the_nearest_that_can(
     attent, world, tmp_path, method, advice

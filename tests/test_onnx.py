@@ -12,17 +12,19 @@ from attent_jax.models.formats.onnx_writer import onnx_model
 from attent_jax.models.load import load_checkpoint
 from tests.families import FAMILIES, IMAGES, opened, outputs_of
 from tests.samples import CHECKPOINTS
+from tests.speed import slow, slow_except
 from tests.world import dimmed, scenes
 
 MODELS = [x for x in sorted(FAMILIES.iterdir()) if not x.name.startswith(("expected", "timm_arch"))]
 MODELS += [CHECKPOINTS / name for name in ("timm_mean", "timm_mean_no_token")]
+QUICK = [FAMILIES / name for name in ("hf_deit", "timm_dinov3_swiglu", "timm_siglip")]
 
 
 def logits_of(file, images):
     return onnxruntime.InferenceSession(file).run(["logits"], {"pixels": images})[0]
 
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", slow_except(QUICK, MODELS), ids=lambda path: path.name)
 def test_each_family_with_a_map_of_its_tokens(path):
     checkpoint, rng = opened(path), np.random.default_rng(0)
     config = checkpoint.config
@@ -45,6 +47,7 @@ def test_each_family_with_a_map_of_its_tokens(path):
 
 
 @pytest.mark.parametrize("recipe", ["fast", "auto"])
+@pytest.mark.slow
 def test_an_adapters_export_answers_as_it_does(world, tmp_path, recipe):
     adapter = Adapter(world.model, stats=world.stats, recipe=recipe)
     with pytest.raises(InputError, match="nothing was learnt"):
@@ -59,7 +62,7 @@ def test_an_adapters_export_answers_as_it_does(world, tmp_path, recipe):
         adapter.export(tmp_path / "model.onnx", shift="last")
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "model.npz", "folder"])
+@pytest.mark.parametrize("name", ["model.onnx", slow("model.npz"), slow("folder")])
 def test_check_counts_the_answers_that_an_export_changes(attent, world, tmp_path, name):
     flags = ("--recolour", "patches")
     run, out = world.adapt(attent, dimmed(scenes(64)), *flags, method="recolour"), tmp_path / name

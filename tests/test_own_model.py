@@ -36,7 +36,7 @@ class Theirs(nn.Module):
 RNG = np.random.default_rng(0)
 CLEAN = RNG.standard_normal((2, 10, 8, 8, 1), np.float32)
 SHIFTED = 2 * RNG.standard_normal((3, 6, 8, 8, 1), np.float32)
-VARIABLES = Theirs().init(jax.random.key(0), CLEAN[0], train=False)
+VARIABLES = jax.jit(lambda: Theirs().init(jax.random.key(0), CLEAN[0], train=False))()
 PARAMS = VARIABLES["params"]
 NORMS = {"stack/ln1/scale", "stack/ln1/bias", "stack/ln2/scale"}
 

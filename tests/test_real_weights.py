@@ -26,7 +26,7 @@ from tests import samples
 from tests.families import THEIRS, outputs_of
 from tests.samples import EXPECTED
 
-pytestmark = pytest.mark.real_weights
+pytestmark = [pytest.mark.real_weights, pytest.mark.slow]
 
 PHOTOS = [skimage.data.chelsea(), skimage.data.coffee()]
 CROPS = np.stack([photo[30:254, left : left + 224] for left in (40, 180) for photo in PHOTOS])

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.scored import NAMES, read_rows, recovered, write_rows
+from tests.speed import slow
 
 BROWSER = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -60,7 +61,7 @@ def downloaded(page, path):
     return path
 
 
-@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("passes", [1, slow(2)])
 def test_label_reload_download_and_score(attent, world, page, tmp_path, passes):
     made = recovered(attent, world, "--baseline", "--passes", passes)
     show(attent, page, made)
@@ -84,6 +85,7 @@ def test_label_reload_download_and_score(attent, world, page, tmp_path, passes):
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
 
 
+@pytest.mark.slow
 def test_labels_of_images_that_are_not_shown_stay_in_the_download(
     attent, world, page, tmp_path, monkeypatch
 ):
@@ -96,6 +98,7 @@ def test_labels_of_images_that_are_not_shown_stay_in_the_download(
     assert (page.locator(".card").count(), made.verdict) == (10, verdict)
 
 
+@pytest.mark.slow
 def test_markup_and_formulas_in_names_stay_text(attent, world, page, tmp_path):
     odd = [
         "<img src=x onerror=alert(1)>",

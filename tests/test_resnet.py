@@ -35,6 +35,7 @@ def test_logits_are_the_librarys(name):
 
 @pytest.mark.real_weights
 @pytest.mark.parametrize("name", ["timm/resnet50.a1_in1k", "microsoft/resnet-50"])
+@pytest.mark.slow
 def test_real_logits_are_the_librarys(name):
     crop = skimage.data.chelsea()[None, 30:254, 40:264]
     np.testing.assert_allclose(logits(name, crop), EXPECTED[name], atol=1e-4)

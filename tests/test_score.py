@@ -14,6 +14,7 @@ from attent_jax.reports.verdict.interval import measured_gain
 from tests.conftest import Run
 from tests.samples import CHECKPOINTS, DATA, HF
 from tests.scored import NAMES, read_rows, recovered, write_rows
+from tests.speed import slow
 from tests.world import dimmed, glared, scenes
 
 
@@ -32,9 +33,9 @@ def contents(folder):
     "flags",
     [
         ("--method", "tent", "--lr", 1, "--batch-size", 16),
-        ("--recipe", "fast"),
-        ("--recipe", "auto"),
-        ("--recipe", "auto", "--batch-size", 4),
+        slow(("--recipe", "fast")),
+        slow(("--recipe", "auto")),
+        slow(("--recipe", "auto", "--batch-size", 4)),
     ],
 )
 def test_the_baseline_is_the_source_model_and_changes_no_answer(attent, world, flags):
@@ -47,6 +48,7 @@ def test_the_baseline_is_the_source_model_and_changes_no_answer(attent, world, f
 
 
 @pytest.mark.parametrize("recipe", ["fast", "auto"])
+@pytest.mark.slow
 def test_the_baseline_takes_one_pass_under_a_shift_and_none_at_rest(world, recipe):
     model, frozen = attent_jax.load(world.model, stats=world.stats)
     passes = []
@@ -64,6 +66,7 @@ def test_the_baseline_takes_one_pass_under_a_shift_and_none_at_rest(world, recip
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_the_baseline_survives_a_stop_on_several_devices(attent, world, stop_after, tmp_path):
     np.savez(data := tmp_path / "data.npz", images=(images := dimmed(scenes(30))))
     words = ("adapt", "--data", data, "--model", world.model, "--out", tmp_path / "run")
@@ -75,10 +78,10 @@ def test_the_baseline_survives_a_stop_on_several_devices(attent, world, stop_aft
     assert Run(tmp_path / "run/baseline").column("prediction", int) == list(world.classes(images))
 
 
-def test_with_no_labels_it_estimates_and_lists_the_changed_images(attent, world):
+def test_with_no_labels_it_bounds_the_gain_and_lists_the_changed_images(attent, world):
     made = recovered(attent, world)
     stored = contents(made.folder)
-    assert "estimated" in attent("score", made.folder)
+    assert "no estimate, because the baseline gives one answer" in attent("score", made.folder)
     assert stored.items() < contents(made.folder).items()
     verdict, rows = made.verdict, read_rows(made.folder / "to_label.csv")
     assert (verdict["format_version"], verdict["labels_used"]) == (1, 0)
@@ -91,11 +94,18 @@ def test_with_no_labels_it_estimates_and_lists_the_changed_images(attent, world)
     assert "baseline:" not in attent("score", made.folder)  # it is computed once
 
 
+def test_with_no_labels_it_estimates_a_change_like_those_it_was_fitted_to(attent, world):
+    flags = ("--baseline", "--recolour", "patches", "--batch-size", 32)
+    run = world.adapt(attent, scenes(96) // 4 * 3 + 32, *flags, method="recolour")
+    assert re.match("(Helped|Cannot tell): an estimated", attent("score", run.folder))
+
+
+@pytest.mark.slow
 def test_a_collapse_is_never_said_to_help(attent, world):
     flags = ("--baseline", "--optimizer", "adam", "--lr", 1, "--batch-size", 16)
     run = world.adapt(attent, scenes(256), *flags, method="tent")
     assert np.mean(run.column("prediction", int) == world.classes(scenes(256))) < 0.3
-    assert re.match("(Hurt|Cannot tell): an estimated", attent("score", run.folder))
+    assert re.match("(Hurt|Cannot tell): ", attent("score", run.folder))
 
 
 def test_thirty_labels_settle_it_and_all_give_the_exact_gain(attent, scored, tmp_path):
@@ -142,8 +152,8 @@ def test_a_wrong_label_is_refused_and_a_gap_is_named(attent, scored, tmp_path):
     rows[2]["label"] = ""
     attent("score", scored.folder, "--labels", write_rows(tmp_path / "l.csv", rows))
     assert f"skips 1 of the list's images, such as {rows[2]['file']}" in attent.stderr
-    attent("score", scored.folder, "--labels", scored.folder / "to_label.csv")
-    assert "labels no image" in attent.stderr
+    unfilled = scored.folder / "to_label.csv"
+    assert "labels no image" in attent.refuses("score", scored.folder, "--labels", unfilled)
 
 
 def test_typed_labels_are_never_overwritten_or_taken_for_another_comparison(attent, world, scored):
@@ -155,8 +165,9 @@ def test_typed_labels_are_never_overwritten_or_taken_for_another_comparison(atte
     settings, other = scored.run.result["settings"], attent.new_path()
     same = [word for name in ("data", "model", "classes") for word in (f"--{name}", settings[name])]
     attent("adapt", *same, "--method", "neo", "--out", other)
-    attent("score", scored.folder, other, "--labels", scored.folder / "to_label.csv")
-    assert "of other answers" in attent.stderr
+    assert attent._call(["score", scored.folder, other, "--labels", scored.folder / "to_label.csv"])
+    assert "of other answers" in attent.stderr and "labels no image" in attent.stderr
+    attent("score", scored.folder, other)
     assert (scored.folder / "to_label.csv").read_bytes() == typed
     assert (scored.folder / "to_label-2.csv").exists()
 
@@ -193,8 +204,9 @@ def test_moved_data_costs_the_pictures_or_is_asked_for(attent, world, scored, tm
     plain = recovered(attent, world)
     for made in (scored, plain):
         shutil.move(made.run.result["settings"]["data"], tmp_path / f"moved-{made.folder.name}")
+    (scored.folder / "report.html").unlink()  # whose pictures would be kept
     attent("score", scored.folder)
-    assert "shows no images" in attent.stderr
+    assert "lacks images" in attent.stderr
     assert "has no baseline" in attent.refuses("score", plain.folder)
     attent("score", plain.folder, "--data", tmp_path / f"moved-{plain.folder.name}")
     assert plain.verdict == scored.verdict
@@ -209,6 +221,7 @@ def test_a_run_of_the_first_release(attent, tmp_path):
     assert Run(stored / "run/baseline").column("prediction") == source.column("prediction")
 
 
+@pytest.mark.slow
 def test_a_multi_label_model_is_scored_by_whole_answers(attent, tmp_path):
     model = shutil.copytree(CHECKPOINTS / "hf", tmp_path / "model")
     config = json.loads((model / "config.json").read_text())

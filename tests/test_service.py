@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -15,6 +16,7 @@ from prometheus_client import CollectorRegistry
 
 from attent_jax import Adapter, InputError
 from attent_jax.api import learner
+from tests.speed import slow
 from tests.videos import write_video
 from tests.world import dimmed, glared, scenes
 
@@ -61,6 +63,7 @@ def ours():
     return [thread.name for thread in threading.enumerate() if thread.name.startswith("attent-")]
 
 
+@pytest.mark.slow
 def test_a_learner_that_keeps_up_gives_the_blocking_answers_and_ends(make):
     expected, found = answers(make(recipe="auto"), DIM), []
     with make(recipe="auto", background=True) as adapter:
@@ -72,16 +75,26 @@ def test_a_learner_that_keeps_up_gives_the_blocking_answers_and_ends(make):
     assert not ours()
 
 
-def test_blas_has_one_thread_during_a_background_step_and_only_then(make, gate):
+@pytest.fixture
+def two_blas_threads():
+    """The tests' own setting is one thread, which would hide a missing limit."""
+    import scipy.linalg  # noqa: F401  # its BLAS is the one that JAX calls
+
+    # threadpoolctl ignores all other threads while the one that has set a limit lives.
+    with ThreadPoolExecutor(1) as brief:
+        limits = brief.submit(threadpoolctl.threadpool_limits, 2, "blas").result()
+    yield
+    with ThreadPoolExecutor(1) as brief:
+        brief.submit(limits.restore_original_limits).result()
+
+
+def test_blas_has_one_thread_during_a_background_step_and_only_then(make, gate, two_blas_threads):
     def threads():
         found = threadpoolctl.threadpool_info()
         return {each["num_threads"] for each in found if each["user_api"] == "blas"}
 
     entered, allowed = gate
-    import scipy.linalg  # noqa: F401  # its BLAS is the one that JAX calls
-
-    # The tests' own setting is one thread, which would hide a missing limit.
-    with threadpoolctl.threadpool_limits(2, "blas"), make(background=True) as adapter:
+    with make(background=True) as adapter:
         before = threads()
         assert 2 in before
         allowed.release(2)  # the steps of warming up, which another thread takes
@@ -150,7 +163,7 @@ def test_a_failure_leaves_the_last_good_state_and_learning_goes_on(make, monkeyp
         assert stream.status.dropped == 16
 
 
-@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("background", [slow(False), True])
 def test_nothing_compiles_after_warming_up(make, background, tmp_path, caplog):
     with make(background=background) as adapter:
         adapter.warm_up()
@@ -198,6 +211,7 @@ def test_prometheus_reads_the_status(make):
         assert registry.get_sample_value(f"attent_{metric}", {"stream": name}) == value
 
 
+@pytest.mark.slow
 def test_a_restart_goes_on_from_the_autosave(make, tmp_path):
     names, expected = ["rtsp://gate/../1", "Gate", "gate"], answers(make(), DIM)
     with make(autosave=tmp_path, autosave_every=0.01) as adapter:
@@ -230,6 +244,7 @@ def test_a_failed_save_is_reported_and_the_next_is_made(make, tmp_path, monkeypa
     assert "a save failed" in adapter.status["default"].last_failure
 
 
+@pytest.mark.slow
 def test_the_cameras_example(world, tmp_path):
     videos = [
         write_video(tmp_path / f"{n}.mp4", x, rate=20) for n, x in enumerate([DIM, scenes(48)])

@@ -1,6 +1,6 @@
 """A tiny model whose answers are varied, the scenes that it knows, and ways to damage them."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,11 +27,19 @@ def glared(images):
     return (images * 0.3 + [170, 120, 170]).astype(np.uint8)
 
 
+@cache
+def _plain_model(config):
+    return jax.jit(partial(stock_model(config), entropy=True))
+
+
 def plain_outputs(model, images, weights=None):
     """By the Flax definition, and not by the path that the product runs."""
     checkpoint = load_checkpoint(str(model))
-    run = jax.jit(stock_model(checkpoint.config), static_argnames="entropy")
-    return jax.device_get(run(checkpoint.weights | (weights or {}), images, entropy=True))
+    run, weights = _plain_model(checkpoint.config), checkpoint.weights | (weights or {})
+    # Parts of one shape and type compile once.
+    parts = np.resize(np.float32(images), (-(-len(images) // 32), 32, *images.shape[1:]))
+    outputs = [run(weights, part) for part in parts]
+    return jax.tree.map(lambda *each: np.concatenate(each)[: len(images)], *outputs)
 
 
 class World(NamedTuple):
