@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 from attent_jax import Adapter, InputError
-from attent_jax.models.formats.onnx_writer import onnx_model
+from attent_jax.models.formats.onnx_writer import onnx_graph
 from attent_jax.models.load import load_checkpoint
 from tests.families import FAMILIES, IMAGES, opened, outputs_of
 from tests.samples import CHECKPOINTS
@@ -34,7 +34,7 @@ def test_each_family_with_a_map_of_its_tokens(path):
     checkpoint.weights.update(
         {n: 0.2 * rng.standard_normal(x, np.float32) for n, x in shapes.items()}
     )
-    file = onnx_model(config, checkpoint.weights, {})
+    file = onnx_graph(config, checkpoint.weights, {}).SerializeToString()
     onnx.checker.check_model(file, full_check=True)
     images = (
         IMAGES

@@ -14,7 +14,13 @@ from attent_jax.api.functions import PathLike
 from attent_jax.api.images import bits_of, is_one_image, pixels_of
 from attent_jax.api.programs import programs_for
 from attent_jax.api.service import DEFAULT_STREAM, Service
-from attent_jax.assembly.exporting import Run, check_exportable, write_adapted
+from attent_jax.assembly.exporting import (
+    Exported,
+    check_adapted,
+    check_exportable,
+    target_at,
+    write_export,
+)
 from attent_jax.assembly.images import check_bits
 from attent_jax.core import settings as flags
 from attent_jax.core.errors import InputError
@@ -119,9 +125,12 @@ class _Predictor:
         """
         programs, now = self._feed.to_save()
         adapted = programs.method.adapted_weights(programs.source, now.state)
-        check_exportable(adapted, out := as_path(os.fspath(path)))
-        run = Run(adapted, programs.job.settings, programs.pipeline.resize)
-        write_adapted(programs.checkpoint, run, out, shift)
+        check_exportable(adapted, target := target_at(as_path(os.fspath(path))))
+        reading = (programs.pipeline.resize, programs.source.statistics)
+        check_adapted(
+            run := Exported(programs.checkpoint, adapted, programs.job.settings, *reading), shift
+        )
+        write_export(run, target)
 
     def warm_up(self) -> None:
         """Compiles all that any stream will run, and changes no state."""

@@ -103,17 +103,35 @@ class Drift:
 
 
 @dataclass(frozen=True)
-class Export:
-    """Write a run's adapted model as ONNX, a Hugging Face folder or Google's .npz."""
+class ModelToExport(shared.ModelSettings):
+    """Model (a run has its own, and takes only --model and --classes, if those have moved)"""
 
-    run: str = required("the --out of `adapt`", "RUN", positional=True)
+    model: str | None = setting(None, "the run's model, if it has moved since", "M")  # type: ignore[assignment]
+    preprocess: Literal["checkpoint", "paper"] | None = setting(
+        None, "record the checkpoint's resizing, which is the default, or the paper's"
+    )
+
+
+@dataclass(frozen=True)
+class Export:
+    """Write a model, or a run's adapted model, for ONNX, Triton, transformers or timm."""
+
+    run: str = required("what --model takes, or the --out of `adapt`", "SOURCE", positional=True)
     out: str = required("a new folder, or a new file whose name ends in .onnx or .npz", "PATH")
+    format: shared.ExportFormat | None = setting(
+        None, "by default a file's ending chooses it, and a folder is for Hugging Face"
+    )
     shift: Literal["last"] | None = setting(
         None, "fix the model of a recipe to the shift that the run ended under"
     )
     check: str | None = setting(None, "run the written model on up to 256 of these images", "DATA")
-    model: str | None = setting(None, "the run's model, if it has moved since", "M")
-    classes: str | None = setting(None, "the run's --classes, if that file has moved", "FILE")
+    stats: str | None = setting(None, f"for ONNX's drift score; {STATS_HELP}", "STATS")
+    no_drift: bool = setting(False, "leave the drift score out of the ONNX graph")
+    given: ModelToExport = ModelToExport()
+
+    def __post_init__(self) -> None:
+        if self.stats and self.no_drift:
+            raise InputError("--stats are read only for the drift score: leave out --no-drift")
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ Group = TypeVar("Group")
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
 Memory = Literal["auto", "low"]
 Preprocess = Literal["paper", "checkpoint", "none"]
+ExportFormat = Literal["onnx", "triton", "huggingface", "timm", "npz"]
 Optimizer = Literal["sgd", "adam"]
 LearnFrom = Literal["any", "varied"]
 OnCollapse = Literal["warn", "undo", "ignore"]

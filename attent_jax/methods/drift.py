@@ -29,8 +29,8 @@ Points = Float[Array, "images numbers"]
 FEWEST_IMAGES = math.ceil(FEWEST_SCENES)
 
 _LIMITS = "drift_limits"
-_CHANCE = 2.0  # chance may move the mean of n scenes by the root of this over n
-_FARTHEST = 1.5  # so that one odd image cannot carry its batch
+CHANCE = 2.0  # chance may move the mean of n scenes by the root of this over n
+FARTHEST = 1.5  # so that one odd image cannot carry its batch
 _RIDGE = 0.003
 _PLACING_SCENES = 128  # only its first scenes place a shift, so that a slow change is noticed
 _WIDEST = 2
@@ -91,7 +91,7 @@ def whitened(signatures: Points, statistics: SourceStatistics) -> Points:
 
 
 def _pulled_in(points: Points) -> Points:
-    return points / jnp.maximum(jnp.linalg.norm(points, axis=1, keepdims=True) / _FARTHEST, 1)
+    return points / jnp.maximum(jnp.linalg.norm(points, axis=1, keepdims=True) / FARTHEST, 1)
 
 
 def _log_distances(points: Points) -> Float[Array, "images"]:
@@ -152,12 +152,15 @@ def view_of(batch: Batch, points: Points) -> View:
     return View(position, true_position, jnp.exp(distance), thumbnail, scenes, shares)
 
 
+def overfit(statistics: SourceStatistics) -> float:
+    """Returns how much further out new images lie than those that the covariance was fitted to."""
+    images, numbers = sample_in(statistics).signatures.shape
+    return ((images + 1) / (images - numbers - 2)) ** 0.5
+
+
 def calibrated_view_of(batch: Batch, signatures: Points, statistics: SourceStatistics) -> View:
     """Returns the view in the units of the `Limits`."""
-    # New images lie further out than those that the covariance was fitted to, by this much.
-    images, numbers = sample_in(statistics).signatures.shape
-    overfit = ((images + 1) / (images - numbers - 2)) ** 0.5
-    return view_of(batch, whitened(signatures, statistics) / overfit)
+    return view_of(batch, whitened(signatures, statistics) / overfit(statistics))
 
 
 def reach(aside: Scalar | float, *scenes: Scalar) -> Scalar:
@@ -165,7 +168,7 @@ def reach(aside: Scalar | float, *scenes: Scalar) -> Scalar:
 
     `aside` is how far the choice of subject may move each.
     """
-    return jnp.sqrt(sum(aside**2 + _CHANCE / jnp.maximum(count, 1) for count in scenes))
+    return jnp.sqrt(sum(aside**2 + CHANCE / jnp.maximum(count, 1) for count in scenes))
 
 
 def score(view: View, limits: Limits) -> Scalar:

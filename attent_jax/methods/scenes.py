@@ -9,8 +9,8 @@ from attent_jax.core.rows import Rows
 
 FEWEST_SCENES = 3.5  # that tell a shift from a subject; not whole, so rounding cannot matter
 THUMBNAIL = 16
-_SAME_SCENE = 0.1  # a correlation of 0.9
-_FLICKER = 0.25  # in squared grey levels; it makes all blank frames one scene
+SAME_SCENE = 0.1  # a correlation of 0.9
+FLICKER = 0.25  # in squared grey levels; it makes all blank frames one scene
 
 
 def thumbnails(images: Images) -> Float[Array, "batch pixels"]:
@@ -25,5 +25,5 @@ def shares_of_scenes(own: Float[Array, "batch pixels"], rows: Rows) -> Float[Arr
     everyone = rows.gather(own)
     energies = jnp.sum(own**2, axis=1)[:, None] + jnp.sum(everyone**2, axis=1)
     gaps = energies - 2 * jnp.dot(own, everyone.T, precision="highest")
-    alike = (gaps <= _SAME_SCENE * energies + _FLICKER * own.shape[1]) & rows.gather(rows.mask)
+    alike = (gaps <= SAME_SCENE * energies + FLICKER * own.shape[1]) & rows.gather(rows.mask)
     return 1 / jnp.maximum(alike.sum(axis=1), 1)

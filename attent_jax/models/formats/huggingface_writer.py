@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save
 
 from attent_jax.core.storage import write_json
 from attent_jax.models.checkpoint import Arrays, Checkpoint
 from attent_jax.models.formats import huggingface_families as families
 from attent_jax.models.formats.huggingface_families import FAMILIES, Family
-from attent_jax.models.formats.image_processors import PROCESSOR_FILE, processor_for
-from attent_jax.models.formats.torch_layout import as_tensors
+from attent_jax.models.formats.image_processors import PROCESSOR_FILE, ROUNDS_TO_EVEN, processor_for
+from attent_jax.models.formats.torch_layout import as_tensors, write_tensors
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.heads.reading import MULTI_LABEL
 from attent_jax.models.vit.config import ViTConfig
@@ -62,9 +61,7 @@ def write_huggingface(checkpoint: Checkpoint, folder: Path) -> None:
     if config.swiglu:
         family = family._replace(in_block=families.DINOV2_SWIGLU)
     tensors = _tensors(config, {x: np.asarray(w) for x, w in checkpoint.weights.items()}, family)
-    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-    # Not `save_file`, whose failure on a full disk is no OSError.
-    (folder / FILES[0]).write_bytes(save(contiguous, metadata={"format": "pt"}))
+    write_tensors(folder / FILES[0], tensors)
 
     names = checkpoint.class_names or [f"LABEL_{index}" for index in range(config.classes)]
     backbone = _backbone_config(config, family)
@@ -82,6 +79,10 @@ def write_huggingface(checkpoint: Checkpoint, folder: Path) -> None:
         "image_mean": config.pixel_mean,
         "image_std": config.pixel_std,
     }
+    # A model from timm keeps timm's crop, so that it can go back there with its new head.
+    can_go_back = config.pooling not in ("token_and_mean", "mean_without_norm")
+    if can_go_back and processor["do_center_crop"] and not checkpoint.resize.rounds_down:
+        processor[ROUNDS_TO_EVEN] = True
     write_json(folder / FILES[2], processor)
 
 

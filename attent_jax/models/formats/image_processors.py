@@ -33,6 +33,7 @@ Size = tuple[int, int]
 _SQUARE = {"height": 224, "width": 224}
 _CROPS: Processor = {"do_center_crop": True, "crop_size": _SQUARE}
 _SHORTER_SIDE: Processor = {"size": 224, "default_to_square": False, "resample": 3}
+ROUNDS_TO_EVEN = "attent_jax_crop_rounds_to_even"  # our own key, which transformers ignores
 IMAGENET: Processor = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _OPENAI: Processor = {"image_mean": [0.48145466, 0.4578275, 0.40821073]}
 _OPENAI |= {"image_std": [0.26862954, 0.26130258, 0.27577711]}
@@ -128,7 +129,8 @@ def resize_of(processor: Processor, crop: float | None = None) -> tuple[Size | N
         squash = processor.get("default_to_square") is not False
     else:
         squash = not size.get("shortest_edge")
-    resize = Resize(fraction, squash, interpolation, rounds_down=fraction < 1 or not squash)
+    rounds_down = (fraction < 1 or not squash) and not processor.get(ROUNDS_TO_EVEN)
+    resize = Resize(fraction, squash, interpolation, rounds_down)
     if not (final := cropped or (processor.get("do_resize", True) and size)):
         return None, resize
     height = _side(final)

@@ -6,9 +6,10 @@ one image and 1.26 times for four (medians of 15 alternating runs). That graph h
 of MatMul, and each LayerNorm in pieces.
 """
 
+import hashlib
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -20,40 +21,45 @@ from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.positions import rotary_angles
 from attent_jax.models.vit.stem import GROUPS
 
-INPUT, OUTPUT = "pixels", "logits"
+INPUT, OUTPUT, DRIFT = "pixels", "logits", "drift"
 _OPSET, _IR_VERSION = 17, 8  # the oldest with LayerNormalization, so that most runtimes read it
 _END = 2**31
 
 Value = str  # the name of a node's output
 
 
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
+class Graph:
+    """Holds each node and constant once, so two networks share their common work."""
+
+    def __init__(self, beside: "Graph | None" = None) -> None:
+        self.nodes: dict[str, onnx.NodeProto] = beside.nodes if beside else {}
+        self.constants: dict[Hashable, TensorProto] = beside.constants if beside else {}
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
         """Adds a node. An input that is no `Value` becomes a constant, of int64 or float32."""
         names = [x if isinstance(x, str) else self._constant(x) for x in inputs]
         output = f"{kind.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [output], output, **attributes))
-        return output
+        node = helper.make_node(kind, names, [output], output, **attributes)
+        return self.nodes.setdefault(repr((kind, names, attributes)), node).name
 
     def _constant(self, values: Any) -> Value:
-        array, name = np.asarray(values), f"constant_{len(self.constants)}"
-        kind = np.int64 if array.dtype.kind == "i" else np.float32
-        self.constants.append(numpy_helper.from_array(array.astype(kind), name))
-        return name
+        array = np.asarray(values)
+        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32, order="C")
+        key = (array.dtype.kind, array.shape, hashlib.sha256(array.data).digest())
+        if key not in self.constants:
+            self.constants[key] = numpy_helper.from_array(array, f"constant_{len(self.constants)}")
+        return self.constants[key].name
 
     def part(self, x: Value, start: int, end: int, axis: int = 1) -> Value:
         return self.op("Slice", x, [start], [end], [axis])
 
 
-class _ViTGraph(_Graph):
-    def __init__(self, config: ViTConfig, weights: Weights) -> None:
-        super().__init__()
+class ViTGraph(Graph):
+    def __init__(self, config: ViTConfig, weights: Weights, beside: Graph | None = None) -> None:
+        super().__init__(beside)
         self.config, (own, self.edits) = config, split_edits(weights)
         self.weights = {name: np.asarray(values) for name, values in own.items()}
+        self._attention_weights: dict[str, Value] = {}
 
     def affine(self, x: Value, kernel: Any, bias: Any) -> Value:
         return self.op("Add", self.op("MatMul", x, kernel.reshape(-1, bias.size)), bias.ravel())
@@ -139,7 +145,8 @@ class _ViTGraph(_Graph):
         if config.rotary_base:
             query, key = self.rotated(query), self.rotated(key)
         scores = self.op("MatMul", query, self.op("Transpose", key, perm=[0, 1, 3, 2]))
-        mixed = self.op("MatMul", self.op("Softmax", scores), by_head(x, "value"))
+        weights = self._attention_weights[name] = self.op("Softmax", scores)
+        mixed = self.op("MatMul", weights, by_head(x, "value"))
         joined = self.op(
             "Reshape", self.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, config.width]
         )
@@ -209,6 +216,13 @@ class _ViTGraph(_Graph):
                 x = self.attention(probe, norm(patches), "pool/attention")
                 return mean(self.op("Add", x, self.mlp(x, "pool")))
 
+    def attention_weights(self, blocks: int) -> list[Value]:
+        """Returns those of the first blocks, each of the shape (batch, heads, tokens, tokens)."""
+        x = self.embed()
+        for index in range(blocks):
+            x = self.block(x, index)
+        return [self._attention_weights[f"block_{index}/attention"] for index in range(blocks)]
+
     def logits(self) -> Value:
         config, x = self.config, self.embed()
         for index in range(config.depth):
@@ -221,8 +235,17 @@ class _ViTGraph(_Graph):
         return self.dense(x, "head")
 
 
-def _without_unused(nodes: Sequence[onnx.NodeProto]) -> tuple[list[onnx.NodeProto], set[str]]:
-    kept, read = [], {OUTPUT}
+class Drift(NamedTuple):
+    """How to add the drift score, which is always that of the unadapted model."""
+
+    source: Weights
+    score: Callable[[ViTGraph], Value]
+
+
+def _without_unused(
+    nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    kept, read = [], set(outputs)
     for node in reversed(nodes):
         if node.output[0] in read:
             kept.append(node)
@@ -230,20 +253,25 @@ def _without_unused(nodes: Sequence[onnx.NodeProto]) -> tuple[list[onnx.NodeProt
     return kept[::-1], read
 
 
-def onnx_model(config: ViTConfig, weights: Weights, metadata: Mapping[str, str]) -> bytes:
-    """Returns the file. `weights` may hold edits, as `Method.adapted_weights` names them."""
-    vit, side = _ViTGraph(config, weights), config.image_size
-    vit.logits()
-    vit.nodes[-1].output[0] = OUTPUT
-    nodes, read = _without_unused(vit.nodes)
+def onnx_graph(
+    config: ViTConfig, weights: Weights, metadata: Mapping[str, str], drift: Drift | None = None
+) -> onnx.ModelProto:
+    """`weights` may hold edits, as `Method.adapted_weights` names them."""
+    vit, side = ViTGraph(config, weights), config.image_size
+    values = {OUTPUT: vit.logits()}
+    if drift is not None:
+        values[DRIFT] = drift.score(ViTGraph(config, drift.source, beside=vit))
+    named = [helper.make_node("Identity", [x], [name], name) for name, x in values.items()]
+    nodes, read = _without_unused([*vit.nodes.values(), *named], list(values))
     pixels = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", side, side, 3])
-    logits = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", config.classes])
-    constants = [constant for constant in vit.constants if constant.name in read]
+    shapes: dict[str, Any] = {OUTPUT: ["batch", config.classes], DRIFT: [1]}
+    outputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, shapes[x]) for x in values]
+    constants = [constant for constant in vit.constants.values() if constant.name in read]
     model = helper.make_model(
-        helper.make_graph(nodes, "vit", [pixels], [logits], constants),
+        helper.make_graph(nodes, "vit", [pixels], outputs, constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="attent-jax",
     )
     helper.set_model_props(model, dict(metadata))
-    return model.SerializeToString()
+    return model

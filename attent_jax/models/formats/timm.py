@@ -44,8 +44,8 @@ CONFIG = schema(
     **_DATA,
 )
 _ASSUMABLE = {"mean": "mean", "std": "std", "crop": "crop_pct"}
-_GELUS = {"gelu": "exact", "gelu_tanh": "tanh", "quick_gelu": "quick"}
-_TOP_LEVEL = {
+GELUS = {"gelu": "exact", "gelu_tanh": "tanh", "quick_gelu": "quick"}
+TOP_LEVEL = {
     "patch_embed.proj": "embedding",
     "cls_token": "cls",
     "reg_token": "registers",
@@ -64,7 +64,7 @@ _TOP_LEVEL = {
     "head": "head",
     "head_dist": "distillation_head",
 }
-_IN_BLOCK = {
+IN_BLOCK = {
     "norm1": "attention_norm",
     "attn.qkv": QKV,
     "attn.proj": "attention/out",
@@ -76,12 +76,13 @@ _IN_BLOCK = {
     **dict.fromkeys(["ls1.gamma", "gamma_1"], "attention_gain"),
     **dict.fromkeys(["ls2.gamma", "gamma_2"], "mlp_gain"),
 }
+PACKED_SWIGLU = {"mlp.fc1": "mlp_gate mlp_in"}
 _IN_BOTTLENECK = {"downsample.conv": "shortcut", "downsample.norm": "shortcut/norm"}
 _IN_BOTTLENECK |= {f"conv{n + 1}": f"unit_{n}" for n in range(3)}
 _IN_BOTTLENECK |= {f"norm{n + 1}": f"unit_{n}/norm" for n in range(3)}
 # With any of these, the activation, the epsilon or the heads are not those of a plain ViT.
 _NOT_PLAIN = r"backbone|attn_pool|dist_token|reg_token|gamma|norm_pre"
-_DINOV3_ROTARY_BASE = 100.0
+DINOV3_ROTARY_BASE = 100.0
 
 
 def read_timm(path: Path, config: dict[str, Any], tensors: Arrays, assumed: Assumed) -> Checkpoint:
@@ -98,11 +99,11 @@ def read_timm(path: Path, config: dict[str, Any], tensors: Arrays, assumed: Assu
     heads = assumed.get("heads") or arguments.get("num_heads") or architecture.heads
     family = architecture.family
 
-    if (activation := arguments.get("act_layer") or architecture.activation) not in _GELUS:
+    if (activation := arguments.get("act_layer") or architecture.activation) not in GELUS:
         raise unsupported(path, f"the activation {activation!r}")
     settings: dict[str, Any] = {
         "pooling": _pooling(path, config, tensors, family),
-        "gelu": _GELUS[activation],
+        "gelu": GELUS[activation],
         "norm_epsilon": architecture.norm_epsilon,
         "pixel_mean": per_channel(path, data.get("mean", 0.5)),
         "pixel_std": per_channel(path, data.get("std", 0.5)),
@@ -116,7 +117,7 @@ def read_timm(path: Path, config: dict[str, Any], tensors: Arrays, assumed: Assu
         torch_layout.join_distilled_heads(path, arrays)
     if family == "DINOv3":
         side = np.max(arguments.get("img_size") or data.get("input_size") or 256)
-        settings |= {"rotary_base": _DINOV3_ROTARY_BASE, "image_size": int(side)}
+        settings |= {"rotary_base": DINOV3_ROTARY_BASE, "image_size": int(side)}
     else:
         is_placed = not arguments.get("no_embed_class", not architecture.places_extra_tokens)
         arrays["positions"] = _all_positions(path, arrays, is_placed)
@@ -150,8 +151,8 @@ def _modules(tensors: Arrays, family: str) -> dict[str, str]:
     depth = sum(bool(re.fullmatch(r"blocks\.\d+\.norm1\.weight", name)) for name in tensors)
     first, second = (np.size(tensors.get(f"blocks.0.mlp.fc{n}.weight", ())) for n in (1, 2))
     is_packed = family.startswith("DINO") and first == 2 * second
-    in_block = _IN_BLOCK | ({"mlp.fc1": "mlp_gate mlp_in"} if is_packed else {})
-    modules = _TOP_LEVEL | torch_layout.for_each_block(in_block, "blocks.", depth)
+    in_block = IN_BLOCK | (PACKED_SWIGLU if is_packed else {})
+    modules = TOP_LEVEL | torch_layout.for_each_block(in_block, "blocks.", depth)
     for root in ("patch_embed.backbone.", "patch_embed.backbone.stem."):
         modules |= {f"{root}conv": "stem/root", f"{root}norm": "stem/root/norm"}
     for name in tensors:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save
 
 from attent_jax.core.errors import InputError, reading
 from attent_jax.core.schemas import read_json, schema
@@ -35,6 +35,12 @@ def read_tensors(path: Path) -> Arrays:
         with reading(path.parent / name, FIX):
             tensors |= load_file(path.parent / name)
     return tensors
+
+
+def write_tensors(path: Path, tensors: Arrays) -> None:
+    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    # Not `save_file`, whose failure on a full disk is no OSError.
+    path.write_bytes(save(contiguous, metadata={"format": "pt"}))
 
 
 def for_each_block(modules: Mapping[str, str], prefix: str, depth: int) -> dict[str, str]:
