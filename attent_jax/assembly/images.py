@@ -1,7 +1,6 @@
 """From `--data` and its flags to streams. All that needs no model is checked before one loads."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,12 +15,13 @@ from attent_jax.core.paths import as_path
 from attent_jax.core.resize import Resize
 from attent_jax.core.settings import DataSettings, Preprocess
 from attent_jax.core.storage import fingerprint
+from attent_jax.data.arrivals import watched_dataset
 from attent_jax.data.batches import Segment, stream_order
 from attent_jax.data.corruptions.catalogue import CIFAR_SIDE, Corruption, counts_as_cifar
 from attent_jax.data.corruptions.filters import Bytes
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.decode import UnreadableImageError, bits_in_use, decode
-from attent_jax.data.listing import list_images
+from attent_jax.data.listing import list_images, natural_key
 from attent_jax.data.pipeline import Pipeline, resize_for, small_resize_for
 from attent_jax.data.sources import Labelling, open_data
 from attent_jax.models.checkpoint import Checkpoint
@@ -128,13 +128,13 @@ def pipeline_for(
 
 
 def _natural_order(dataset: Dataset) -> np.ndarray:
-    """Sorts the names as a person would, with each run of digits as one number."""
+    order = sorted(range(dataset.size), key=lambda index: natural_key(dataset.record(index).name))
+    return np.array(order, np.int32)
 
-    def key(index: int) -> list[int | str]:
-        parts = re.split(r"(\d+)", dataset.record(index).name)
-        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
-    return np.array(sorted(range(dataset.size), key=key), np.int32)
+def in_arrival_order(data: str, settings: DataSettings, names: Sequence[str]) -> OpenedData:
+    """Returns these files of a watched folder, which may since have gained and lost others."""
+    return OpenedData([watched_dataset(as_path(data), names)], settings)
 
 
 def as_begun(settings: DataSettings, stored: Mapping[str, Any]) -> DataSettings:

@@ -103,7 +103,7 @@ class Plan:
             return identity(ADAPTER_FIELDS, *shared, given.reading)
         of_data = (given.corruption, given.stream, self.images.settings, given.scoring)
         flat = {"data": given.data, "stats": given.stats} | identity(RUN_FIELDS, *shared, *of_data)
-        flat |= {name: x for name in ("baseline", "smooth") if (x := getattr(given, name))}
+        flat |= {name: x for name in ("baseline", "smooth", "watch") if (x := getattr(given, name))}
         return flat | {"corrupt": ",".join(map(str, corruptions_of(given))) or None}
 
     def job(self, with_statistics: bool = True) -> Job:

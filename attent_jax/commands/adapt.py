@@ -8,6 +8,7 @@ from attent_jax.assembly.images import as_begun
 from attent_jax.assembly.plan import resolve
 from attent_jax.commands.options import Adapt
 from attent_jax.commands.runs import as_task
+from attent_jax.commands.watching import watch
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.engine.device_groups import all_devices
@@ -22,6 +23,9 @@ log = logging.getLogger(__name__)
 
 
 def adapt(settings: Adapt) -> None:
+    if settings.watch:
+        watch(settings)
+        return
     workspace = Workspace(as_path(settings.out), RUN)
     begun = workspace.settings()
     plan = resolve(replace(settings, reading=as_begun(settings.reading, begun)))

@@ -23,12 +23,33 @@ Paths = Sequence[str]
 
 _DATA_HELP = "a folder of images, videos or shards, a video, a benchmark, an .npz or tfds:NAME"
 _TENSORBOARD_HELP = "also log each step's metrics there, for TensorBoard"
+_NOT_WATCHED = (
+    *("labels", "label_names", "image_column", "label_column", "first_label", "split", "fps"),
+    *("shuffle", "corrupt", "frost", "stream", "passes", "dirichlet_alpha", "smooth"),
+    *("reconstruction", "tensorboard", "checkpoint_every", "coordinator", "distributed"),
+)
 _MOST_IMAGES = 2**28  # over all steps of training, whose order is held in memory
 
 
 def _check_tensorboard(folder: str | None) -> None:
     if folder is not None:
         check_extra("tensorboard", "--tensorboard", "tensorboardX")
+
+
+def _one_at_a_time(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings under which each file is answered at once, and steps keep their size."""
+    if unfit := next((name for name in _NOT_WATCHED if values.get(name)), None):
+        raise InputError(
+            f"--watch takes unlabelled files in the order of their arrival, on one host: leave "
+            f"{flag_of(unfit)} out"
+        )
+    size = shared.group_at(values, shared.ComputeSettings).batch_size
+    check_range("--batch-size", size, 1, shared.MOST_GATHERED)
+    learns = values.get("method") != "source" or values.get("drift", "off") != "off"
+    gather = max(size, values.get("gather", 0)) if learns else 0
+    # `score` could not add a baseline later, because the folder may lose its files.
+    baseline = learns or values.get("baseline", False)
+    return {**values, "batch_size": 1, "gather": gather, "shuffle": False, "baseline": baseline}
 
 
 @dataclass(frozen=True)
@@ -45,6 +66,7 @@ class Adapt(RunSettings):
 
     data: str = required(_DATA_HELP, "DIR")
     out: str = required("a folder for the run: a new one, or one to go on in", "RUN")
+    watch: bool = setting(False, "go on as image files arrive in --data, until Ctrl-C")
     tensorboard: str | None = setting(None, _TENSORBOARD_HELP, "DIR")
     execution: shared.ExecutionSettings = shared.ExecutionSettings()
     hosts: shared.HostSettings = shared.HostSettings()
@@ -57,6 +79,8 @@ class Adapt(RunSettings):
     def of(cls, given: Mapping[str, Any]) -> "Adapt":
         """Returns the settings of a command that has only these flags."""
         values = shared.with_recipe(shared.with_auto_by_default(given))
+        if given.get("watch"):
+            return shared.group_at(_one_at_a_time(values), cls)
         # Shuffled, the frames of day and night would share each batch, and so each decision.
         keeps_time_order = values.get("drift") == "auto" and not given.get("shuffle")
         return shared.group_at(values, cls, keeps_time_order=keeps_time_order)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from attent_jax.assembly.images import OpenedData, open_images
+from attent_jax.assembly.images import OpenedData, in_arrival_order, open_images
 from attent_jax.assembly.library import Library, corruptions_of
 from attent_jax.assembly.models import CONFIGURATION, model_fingerprints, open_model, zero_shot
 from attent_jax.assembly.plan import Plan, resolve
@@ -36,7 +36,8 @@ from attent_jax.data.streams import arrange
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.stored.earlier_releases import configurations_with_any_head
-from attent_jax.stored.runs import read_finished
+from attent_jax.stored.runs import PREDICTIONS, read_finished
+from attent_jax.stored.tables import read_table
 
 Settings = TypeVar("Settings", ModelSettings, DataSettings)
 Opened = TypeVar("Opened")
@@ -167,6 +168,9 @@ class FinishedRun:
     @cached_property
     def images(self) -> OpenedData:
         run = self.settings
+        if run.watch:
+            names = read_table(self.folder / PREDICTIONS, ["file"])["file"]
+            return in_arrival_order(run.data, run.reading, names)
         corruptions = corruptions_of(run) or self._corruptions_read()
 
         def if_they_fit(reading: DataSettings) -> OpenedData | None:

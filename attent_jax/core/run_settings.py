@@ -24,6 +24,7 @@ class RunSettings(Checked):
     reading: groups.DataSettings = groups.DataSettings()
     scoring: groups.ScoringSettings = groups.ScoringSettings()
     compute: groups.ComputeSettings = groups.ComputeSettings()
+    watch: bool = False  # whether the data is a folder that keeps growing
     keeps_time_order: bool = False  # whether images that may be frames are left unshuffled
 
     def __post_init__(self) -> None:

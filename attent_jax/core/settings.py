@@ -23,7 +23,7 @@ PATH_SETTINGS = ("data", "model", "stats", "classes", "labels", "label_names", "
 CLIP_HELP = "the gradient's largest norm; 0 for no limit"
 READINGS = ("partial", "images", "closest-class", "first-page", "plain-video", "repeated-names")
 _IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
-_MOST_GATHERED = 1024  # they are part of the state, and so of every checkpoint
+MOST_GATHERED = 1024  # they are part of the state, and so of every checkpoint
 _LARGEST_FLOAT = 1e38  # that float32 holds
 
 Group = TypeVar("Group")
@@ -266,7 +266,7 @@ class MethodSettings(Checked):
     )
     learn_for: int = setting(0, "stop learning after this many images; 0 for never", "N", 0, 2**24)
     gather: int = setting(
-        0, "answer smaller batches at once, and learn from N at a time", "N", 0, _MOST_GATHERED
+        0, "answer smaller batches at once, and learn from N at a time", "N", 0, MOST_GATHERED
     )
     recipe: Literal[*RECIPES] = setting(  # type: ignore[valid-type]
         "paper",

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -113,6 +114,12 @@ class _Folder(NamedTuple):
     path: Path
     prefix: str
     ancestors: frozenset[Path]
+
+
+def natural_key(name: str) -> list[int | str]:
+    """Sorts names as a person would, with each run of digits as one number."""
+    parts = re.split(r"(\d+)", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
 def without_suffixes(name: str) -> str:

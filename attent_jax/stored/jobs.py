@@ -55,7 +55,7 @@ def _other_settings(theirs: Mapping[str, Any], ours: Job) -> dict[str, tuple[Any
     pairs = {name: (stored.get(name), own.get(name)) for name in own | stored}
     found = {name: x for name, x in pairs.items() if name not in _NOT_COMPARED and x[0] != x[1]}
     # Another method has other defaults throughout, and naming those would hide the cause.
-    first = next((name for name in ("recipe", "method") if name in found), None)
+    first = next((name for name in ("watch", "recipe", "method") if name in found), None)
     return {first: found[first]} if first else found
 
 
