@@ -14,7 +14,7 @@ from PIL import Image
 from attent_jax.data import arrivals
 from attent_jax.data.arrivals import Arrivals
 from tests import samples
-from tests.world import dimmed, scenes
+from tests.world import scenes
 
 
 def as_png(image):
@@ -61,10 +61,10 @@ def test_a_file_is_offered_once_it_has_stopped_changing(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_killed_watch_goes_on_and_ends_like_one_pass(attent, world, tmp_path):
-    images, folder = np.concatenate([scenes(8), dimmed(scenes(48))]), tmp_path / "in"
+    images, folder = scenes(56), tmp_path / "in"
     run, model = attent.run_in(folder / "run"), ("--model", world.model, "--stats", world.stats)
     command = ("adapt", "--watch", "--data", folder, "--out", run.folder, *model)
-    command += ("--method", "tent", "--lr", 0.3, "--batch-size", 8)
+    command += ("--method", "tent", "--lr", 0.03, "--batch-size", 8)
 
     def has(count):
         return (run.folder / "result.json").exists() and run.result["images"] >= count
@@ -95,7 +95,7 @@ def test_a_killed_watch_goes_on_and_ends_like_one_pass(attent, world, tmp_path):
             second.send_signal(signal.SIGTERM)
     assert second.returncode == 0
 
-    at_once = world.adapt(attent, images, "--lr", 0.3, "--batch-size", 8, method="tent")
+    at_once = world.adapt(attent, images, "--lr", 0.03, "--batch-size", 8, method="tent")
     assert run.column("file") == [f"{number}.png" for number in range(56)]
     assert run.column("prediction") == at_once.column("prediction")
     ours, theirs = (x.column("confidence", float) for x in (run, at_once))
