@@ -176,26 +176,22 @@ def test_two_commands_on_one_out_lose_nothing(tmp_path):
         (slower / "result.json").write_text("slower")
         with staged(tmp_path) as faster:
             (faster / "result.json").write_text("faster")
-    assert [(path / "result.json").read_text() for path in (tmp_path, slower)] == [
-        "faster",
-        "slower",
-    ]
+    [kept] = tmp_path.glob("kept-*")
+    assert [(x / "result.json").read_text() for x in (tmp_path, kept)] == ["faster", "slower"]
+    with staged(tmp_path):  # which clears what killed commands have left
+        assert kept.exists()
 
 
-def test_statistics_of_another_model_are_refused(attent, pets, stats, tmp_path):
+def test_statistics_of_another_model_or_resizing_are_refused(attent, pets, stats, tmp_path):
     def refusal(*flags, model=HF):
         return attent.refuses_to_adapt(pets, *flags, model=model, method="attent")
 
     assert "attent collect" in refusal()
     assert "other weights" in refusal("--stats", stats, model=CHECKPOINTS / "timm_token")
+    assert "--preprocess checkpoint" in refusal("--stats", stats, "--preprocess", "paper")
     assert "input size 16" in refusal("--stats", stats, "--image-size", 32)
     npz = samples.save_npz(tmp_path / "m.npz", samples.to_google_layout(samples.hf_tensors(), 2))
     assert "pixel mean" in refusal("--stats", stats, model=npz)
-
-
-def test_statistics_after_other_resizing_earn_a_warning(attent, pets, stats):
-    attent.adapt(pets, "--stats", stats, method="attent")
-    assert "measured after bilinear resize to 16x16" in attent.stderr
 
 
 @pytest.mark.parametrize("damage", ["manifest", "newer", "arrays", "cut", "other values"])

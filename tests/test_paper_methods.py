@@ -186,7 +186,7 @@ def test_one_collect_measures_what_every_method_needs(attent, tmp_path):
     )
     assert run.column("loss", float, "steps")[0] > 0
     assert "10 images a class" in attent.stderr
-    assert "16 features comes from 22 images" in attent.stderr
+    assert "features comes from 22 images, and is noisy with fewer than 160" in attent.stderr
 
 
 def test_without_labels_cfa_says_what_is_missing(attent, tmp_path):

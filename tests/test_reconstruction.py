@@ -57,7 +57,7 @@ def test_twins_from_a_folder_are_those_under_corrupt(attent, imagenet_model, tmp
         72,
     )
     flags = ("--reconstruction", "--corrupt", "fog:3")
-    made = attent.adapt(clean, *flags, model=imagenet_model)
+    made = attent.adapt(clean, *flags, "--preprocess", "paper", model=imagenet_model)
     stored = attent.adapt(tmp_path / "c", *flags, "--clean", clean, model=imagenet_model)
     assert stored.result["reconstruction"] == made.result["reconstruction"]
     shutil.copy(clean / "n01440764/a.png", clean / "n01440764/a.jpg")

@@ -103,8 +103,7 @@ def test_bad_input(attent, pets, flags, named):
 
 def test_attent_explains_a_batch_that_is_too_small(attent, pets):
     flags = (pets, "--stats", attent.collect(pets), "--batch-size", 1)
-    attent.adapt(*flags, method="attent")
-    assert "--moment-window" in attent.stderr
+    assert "--moment-window" in attent.refuses_to_adapt(*flags, method="attent")
     attent.adapt(*flags, "--moment-window", 4, method="attent")
     assert not attent.stderr
 
