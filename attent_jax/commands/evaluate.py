@@ -42,9 +42,9 @@ from attent_jax.stored.jobs import Job
 def evaluate(settings: Evaluate) -> None:
     config, out = read_config(settings.config), as_path(settings.out)
     check_evaluation_folder(out)
+    group, groups = all_devices(), local_groups(settings.group_size)
     with remembered():
         places, cells = _plan(settings, config, out)
-    group, groups = all_devices(), local_groups(settings.group_size)
     outline = {
         "cells": digest([cell.folder for cell in cells]),
         "source_data": digest([cell.collects for cell in cells]),

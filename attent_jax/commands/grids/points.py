@@ -43,10 +43,19 @@ def points_of(
     count = sum(math.prod(map(len, block.values())) for block in blocks)
     if count > MAX_CELLS:
         raise InputError(f"the grid has {count:,} cells: split it, into {MAX_CELLS:,} at most each")
+    for block in blocks:
+        _check_each_value(block)
     # A model whose cells began under the paper's protocol keeps it, unless the config says.
     stored = {x["model"] for x in begun if "preprocess" not in departures(x)}
     points = (point for block in blocks for point in _combinations(block, subject_at, stored))
     return list({folder_of(point): point for point in points}.values())
+
+
+def _check_each_value(block: Axes) -> None:
+    """Finds a misspelt value before a point's subject is asked for, which may download a model."""
+    firsts = {key: values[:1] for key, values in block.items()}
+    for key, values in block.items():
+        list(_combinations(firsts | {key: values}, lambda _: Subject(), ()))
 
 
 def _with_corruptions_spelt_out(block: Axes) -> Axes:
