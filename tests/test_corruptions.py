@@ -152,7 +152,9 @@ def test_a_written_tree_gives_the_answers_of_corrupting_on_the_way(
     assert {path.name for path in (tree / "frost").iterdir()} == set("12345")
     for corruption in ("snow:2", "frost:4"):
         on_the_way, written = (
-            attent.adapt(data, "--corrupt", corruption, "--preprocess", "paper", model=imagenet_model)
+            attent.adapt(
+                data, "--corrupt", corruption, "--preprocess", "paper", model=imagenet_model
+            )
             for data in (clean, tree)
         )
         assert written.answers == on_the_way.answers

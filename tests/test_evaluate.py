@@ -14,6 +14,7 @@ from attent_jax.engine import loop
 from tests import samples
 from tests.conftest import Run
 from tests.samples import CHECKPOINTS, HF
+from tests.speed import slow
 
 # For each config: its cells, the entries of its first table, and those that the paper has too.
 SHIPPED = {
@@ -38,19 +39,31 @@ def test_the_configs_hold_the_papers_grids():
     assert counts.items() >= {name: cells for name, (cells, _, _) in SHIPPED.items()}.items()
 
 
-@pytest.mark.parametrize("name", SHIPPED)
-def test_a_config_runs_to_its_report(attent, pets, tmp_path, name):
+def on_tiny_models(name, pets):
+    """The command that runs a config for one corruption and one seed."""
     points = points_of(read_config(name).blocks)
     tiny = {"resnet50": CHECKPOINTS / "hf_resnet"}
     models = [f"{model}={tiny.get(model, HF)}" for model in {point["model"] for point in points}]
     data = [f"{data}={pets}" for data in {point["data"] for point in points}]
-    flags = ("--source-data", pets, "--corruption", "fog", "--seed", 0, "--out", tmp_path)
-    attent("evaluate", name, "--model", *models, "--data", *data, *flags)
-    found = entries(tmp_path, name, "reconstruction" if name == "table5" else "error")
+    flags = ("--source-data", pets, "--corruption", "fog", "--seed", 0)
+    return ("evaluate", name, "--model", *models, "--data", *data, *flags)
+
+
+def check_first_table(out, name):
+    found = entries(out, name, "reconstruction" if name == "table5" else "error")
     assert (len(found), sum(bool(row["published"]) for row in found)) == SHIPPED[name][1:]
     assert len({(row["row"], row["column"]) for row in found}) == len(found)
     assert all(row["mean"] for row in found)
     assert all("other weights" in row["not_comparable"] for row in found if row["published"])
+
+
+# The other two compile twenty methods between them, so test_report.py writes their results.
+@pytest.mark.parametrize(
+    "name", ["quick", *map(slow, ["figure2", "table3", "table4", "table5", "table6"])]
+)
+def test_a_config_runs_to_its_report(attent, pets, tmp_path, name):
+    attent(*on_tiny_models(name, pets), "--out", tmp_path)
+    check_first_table(tmp_path, name)
     plots = {path.stem.removeprefix(f"{name}-") for path in tmp_path.glob("report/*.png")}
     absent = {"figure2": set(), "table6": {"sensitivity", "entropy-shift"}}.get(
         name, {"sensitivity"}
@@ -59,8 +72,8 @@ def test_a_config_runs_to_its_report(attent, pets, tmp_path, name):
 
 
 def test_a_sweep_compiles_once_and_each_cell_is_adapts_run(attent, pets, tmp_path, caplog):
-    stats = attent.collect(pets)
-    shared = ("--stats", stats, "--batch-size", 3, "--momentum", 0.5)
+    stats = attent.collect(pets, "--preprocess", "paper")
+    shared = ("--stats", stats, "--preprocess", "paper", "--batch-size", 5, "--momentum", 0.5)
     sweep = ("--lr", "0.01,0.5", "--moments", "1,4", "--tfa-mean-weight", "1,3", "--seed", "0,1")
     grid = ("evaluate", "quick", "--data", pets, "--model", HF, "--out", tmp_path / "out")
     loop._ENGINES.clear()

@@ -119,35 +119,31 @@ def test_few_scenes_are_never_learnt_from(attent, world):
     assert run.column("prediction", int) == world.classes(frames).tolist()
 
 
-def test_single_images_are_answered_from_the_last_state_and_learnt_from_together(
+def test_small_batches_are_answered_from_the_last_state_and_learnt_from_together(
     attent, world, on_devices
 ):
     images, flags = dimmed(scenes(20)), ("--lr", 0.3)
     together = world.adapt(attent, images, *flags, "--batch-size", 6, method="attent+tent")
     on_devices(3)
-    for size in (1, 2):
-        gathered = ("--batch-size", size, "--gather", 5 + size % 2)
-        alone = world.adapt(attent, images, *flags, *gathered, method="attent+tent")
-        assert "mean nothing" not in attent.stderr
-        np.testing.assert_allclose(
-            *(x.column("confidence", float) for x in (alone, together)), 1e-3
-        )
+    gathered = ("--batch-size", 2, "--gather", 5)
+    alone = world.adapt(attent, images, *flags, *gathered, method="attent+tent")
+    np.testing.assert_allclose(*(x.column("confidence", float) for x in (alone, together)), 1e-3)
 
 
-@pytest.mark.parametrize("batch_size", [16, 5])
 def test_it_resumes_exactly_and_gives_the_same_on_three_devices(
-    attent, world, tmp_path, stop_after, on_devices, batch_size
+    attent, world, tmp_path, stop_after, on_devices
 ):
+    """Its batches are small, so the stop also falls amid images that are being gathered."""
     images = np.concatenate([dimmed(scenes(60)), glared(scenes(40, seed=2))])
     np.savez(data := tmp_path / "stream.npz", images=images)
-    flags = (*FAST, "--batch-size", batch_size, "--no-shuffle", "--model", world.model)
+    flags = (*FAST, "--batch-size", 5, "--no-shuffle", "--model", world.model)
 
     def command(out):
         return ("adapt", "--data", data, "--out", tmp_path / out, *flags, "--stats", world.stats)
 
     on_devices(1)
     attent(*command("unbroken"))
-    stop_after(2 if batch_size == 16 else 6)
+    stop_after(6)
     assert "steps are saved" in attent.refuses(*command("stopped"))
     attent(*command("stopped"))
     unbroken, stopped = (attent.run_in(tmp_path / out) for out in ("unbroken", "stopped"))

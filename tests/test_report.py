@@ -10,7 +10,7 @@ from attent_jax.commands.grids.points import departures, folder_of, points_of
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
 from attent_jax.reports.published import ALEXNET_ERRORS, published
 from attent_jax.stored.grids import Grid, write_grid
-from tests.test_evaluate import entries
+from tests.test_evaluate import SHIPPED, check_first_table, entries, on_tiny_models
 
 
 def write_results(out, config, error, overrides=None, title=None, paper_weights=True, **changes):
@@ -30,6 +30,16 @@ def write_results(out, config, error, overrides=None, title=None, paper_weights=
     cells = {folder_of(x): x | {"departures": ",".join(departures(x))} for x in points}
     layout = (title or config.title, config.columns, config.each_corruption)
     write_grid(Grid(config.name, *layout, weights, cells), out)
+
+
+@pytest.mark.parametrize("name", ["table1", "table2"])
+def test_a_config_of_many_methods_can_start_and_has_its_table(attent, pets, tmp_path, name):
+    said = attent(*on_tiny_models(name, pets), "--out", tmp_path, "--dry-run")
+    assert f"{SHIPPED[name][1]} cells of" in said
+    one_of_each = {"corruption": ["fog"], "seed": [0]}
+    write_results(tmp_path, name, lambda point: 50, one_of_each, paper_weights=False)
+    attent("report", tmp_path)
+    check_first_table(tmp_path, name)
 
 
 def test_the_deviation_is_over_seeds_of_the_mean_over_corruptions(attent, tmp_path):
