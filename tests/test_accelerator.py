@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCRIPT = Path(__file__).parent.parent / "benchmarks" / "accelerator.py"
 
 
@@ -14,6 +16,7 @@ def benchmark(out, *flags):
     return done, [json.loads(line) for line in out.read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_it_checks_the_gradient_and_times_each_job(tmp_path):
     done, figures = benchmark(tmp_path / "figures.jsonl")
     assert done.returncode == 0, done.stderr

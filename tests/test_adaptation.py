@@ -18,6 +18,7 @@ from attent_jax.models.slicing import Slicing
 from attent_jax.models.vit.network import ViT
 from attent_jax.models.vit.sliced import SlicedViT
 from tests.samples import EXPECTED, HF
+from tests.speed import slow
 from tests.stock_vit import stock_model
 from tests.world import plain_outputs
 
@@ -66,10 +67,10 @@ def trace(steps):
 @pytest.mark.parametrize(
     ("name", "devices", "path"),
     [
-        ("attent", 1, "fast"),
-        ("tent", 3, "fast"),
+        slow("attent", 1, "fast"),
+        slow("tent", 3, "fast"),
         ("attent+tent", 4, "fast"),
-        ("attent+tent", 1, "plain"),
+        slow("attent+tent", 1, "plain"),
     ],
 )
 def test_three_steps_are_pytorchs(name, devices, path):
@@ -82,6 +83,7 @@ def test_three_steps_are_pytorchs(name, devices, path):
     np.testing.assert_allclose(np.concatenate([s.confidences for s in steps]), p.max(1), atol=1e-5)
 
 
+@pytest.mark.slow
 class Variants(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True, with_pmap=True)
     def test_a_step_is_pytorchs(self):
@@ -94,6 +96,7 @@ class Variants(chex.TestCase):
             np.testing.assert_allclose(info.metrics[metric], expected, rtol=2e-4)
 
 
+@pytest.mark.slow
 def test_one_three_and_four_devices_agree_without_clipping():
     method = build(clip_norm=0, lr=0.5)
     one, three, four = (trace(run(method, devices, batch_size=7)) for devices in (1, 3, 4))
@@ -135,6 +138,7 @@ def test_a_batch_is_predicted_before_it_is_learnt_from_and_only_layer_norms_lear
     assert np.abs(after - info.logits).max() > 0.01
 
 
+@pytest.mark.slow
 def test_padding_changes_nothing():
     method = build(clip_norm=0)
     step, state = jax.jit(method.step), method.init(FROZEN)
@@ -143,6 +147,7 @@ def test_padding_changes_nothing():
     chex.assert_trees_all_close((bare, bare_info.metrics), (padded, padded_info.metrics), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_update_is_the_finite_difference_gradient():
     method, batch = (
         build(lr=1.0, clip_norm=0, attent_weight=2.0, moments=2),

@@ -59,6 +59,7 @@ def test_it_rests_adapts_and_returns_to_what_it_learnt(attent, world):
     np.testing.assert_array_equal(again, answers[-32:])
 
 
+@pytest.mark.slow
 def test_clean_feeds_keep_the_sources_answers(attent, world):
     feeds = [scenes(64, seed=3), world.one_class(32), shaken(scenes(1)[0], 32)]
     run = world.adapt(attent, images := np.concatenate(feeds), *AUTO)
@@ -77,6 +78,7 @@ def test_a_fixed_camera_is_recoloured_to_its_own_past(attent, world):
     assert np.mean((np.array(run.column("prediction", int)) == truth)[is_dim]) > 0.8
 
 
+@pytest.mark.slow
 def test_a_cameras_map_is_used_only_if_it_brings_the_scenes_answer_back(world):
     model, frozen = load(world.model, stats=world.stats)
     method, frames = make_method(model, "source", drift="auto"), shaken(scenes(6, seed=4)[0], 16)
@@ -100,6 +102,7 @@ def test_a_shift_returns_to_its_own_map_after_a_cameras_has_been_forgotten(atten
     assert np.mean(run.column("prediction", int)[-16:] == world.classes(scenes(16))) > 0.6
 
 
+@pytest.mark.slow
 def test_a_map_that_takes_the_features_further_away_is_not_used(world):
     """Every image is in the sample, so no map can make it more familiar."""
     model, frozen = load(world.model, stats=world.stats)
@@ -162,6 +165,7 @@ def test_the_shipped_sample_changes_no_stored_runs_fingerprint():
 
 
 @pytest.mark.parametrize("batch_size", [16, 1])
+@pytest.mark.slow
 def test_it_is_the_same_after_a_resume_on_three_devices_and_in_an_adapter(
     attent, world, tmp_path, stop_after, on_devices, batch_size
 ):

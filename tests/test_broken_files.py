@@ -12,6 +12,7 @@ from attent_jax.models.load import load_checkpoint
 from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.samples import CHECKPOINTS, DATA, HF
+from tests.speed import slow
 
 STORED = DATA / "stored" / "1"
 
@@ -48,7 +49,7 @@ def refusals(read, path):
     return 0
 
 
-@pytest.mark.parametrize("name", ["hf", "timm_token", "hf_resnet", "google"])
+@pytest.mark.parametrize("name", ["hf", "timm_token", slow("hf_resnet"), slow("google")])
 def test_a_checkpoint_with_any_array_broken(tmp_path, name):
     folder = shutil.copytree(CHECKPOINTS / name.replace("google", "hf"), tmp_path / "model")
     arrays, outcomes = load_file(folder / "model.safetensors"), []
@@ -70,7 +71,7 @@ def test_a_checkpoint_with_any_array_broken(tmp_path, name):
         (HF, "preprocessor_config.json", load_checkpoint),
         (CHECKPOINTS / "timm_token", "config.json", load_checkpoint),
         (CHECKPOINTS / "hf_sharded_bfloat16", "model.safetensors.index.json", load_checkpoint),
-        (STORED / "stats", "statistics.json", load_statistics),
+        slow(STORED / "stats", "statistics.json", load_statistics),
     ],
 )
 def test_a_json_file_with_any_field_broken(tmp_path, source, file, read):

@@ -108,6 +108,7 @@ def test_models_that_are_files(attent, pets, bucket, tmp_path):
         assert f"{bucket}/nothing" in attent.refuses_to_adapt(pets, flag, f"{bucket}/nothing")
 
 
+@pytest.mark.slow
 def test_corrupt_finetune_evaluate_and_report(attent, pets, bucket, tmp_path):
     clean = upload(pets, f"{bucket}/pets")
     attent(

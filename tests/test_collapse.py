@@ -39,12 +39,12 @@ def test_watching_on_several_devices_changes_no_answer(attent, world, on_devices
         for choice in ("warn", "ignore")
     )
     assert ignored.column("prediction") == warned.column("prediction")
-    assert (
-        ignored.result["collapses"] == 0 < warned.result["collapses"] == alone.result["collapses"]
-    )
+    assert ignored.result["collapses"] == 0
+    assert warned.result["collapses"] == alone.result["collapses"] > 0
 
 
-@pytest.mark.parametrize("batch_size", [32, slow(4)])
+@pytest.mark.parametrize("batch_size", [32, 4])
+@pytest.mark.slow
 def test_a_feed_that_turns_to_one_class_for_good_is_no_collapse(attent, world, batch_size):
     images = np.concatenate([scenes(64), world.one_class(320)])
     flags = ("--lr", 0.003, "--batch-size", batch_size, "--on-collapse", "undo")

@@ -70,6 +70,7 @@ def test_collect_then_adapt_gives_pytorchs_steps_and_a_whole_run_folder(attent, 
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_low_memory_gives_the_same_answers_and_bfloat16_close_ones(attent, stats, tmp_path):
     np.savez(
         tmp_path / "x.npz", images=np.concatenate([EXPECTED["images"] // k for k in range(1, 11)])
@@ -210,6 +211,7 @@ def test_broken_statistics_get_one_line(attent, pets, stats, tmp_path, damage):
     assert ("upgrade" in line) == (damage == "newer")
 
 
+@pytest.mark.slow
 def test_no_network_for_the_weights_is_one_line(pets, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # and never listens
@@ -226,6 +228,7 @@ def test_no_network_for_the_weights_is_one_line(pets, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_run_py_keeps_its_compilations_and_is_quiet_on_a_second_start(pets, tmp_path):
     environment = os.environ | {
         "XDG_CACHE_HOME": str(tmp_path),

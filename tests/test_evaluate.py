@@ -34,6 +34,7 @@ def entries(out, name, metric="error"):
         return [row for row in csv.DictReader(file) if row["metric"] == metric]
 
 
+@pytest.mark.slow
 def test_the_configs_hold_the_papers_grids():
     counts = {name: len(points_of(read_config(name).blocks)) for name in shipped_configs()}
     assert counts.items() >= {name: cells for name, (cells, _, _) in SHIPPED.items()}.items()
@@ -71,6 +72,7 @@ def test_a_config_runs_to_its_report(attent, pets, tmp_path, name):
     assert plots == {"stream", "entropy-shift", "sensitivity"} - absent
 
 
+@pytest.mark.slow
 def test_a_sweep_compiles_once_and_each_cell_is_adapts_run(attent, pets, tmp_path, caplog):
     stats = attent.collect(pets, "--preprocess", "paper")
     shared = ("--stats", stats, "--preprocess", "paper", "--batch-size", 5, "--momentum", 0.5)
@@ -108,6 +110,7 @@ def test_a_failed_cell_stops_no_other_and_only_it_runs_again(attent, tmp_path, s
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_groups_stop_on_a_signal_and_go_on(attent, pets, tmp_path, stop_after):
     grid = ("evaluate", "quick", "--data", pets, "--model", HF, "--method", "tent")
     grid += ("--seed", "0,1,2", "--batch-size", 2)
@@ -147,6 +150,7 @@ def test_a_dry_run_counts_and_writes_nothing(attent, pets, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_missing_cifar_model_gets_the_command_that_makes_it(attent, pets, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = shutil.copytree(pets, tmp_path / "my $data")

@@ -20,11 +20,13 @@ from attent_jax.models.vit.network import ViT
 from attent_jax.models.vit.sliced import SlicedViT
 from attent_jax.stats.early import tokens_of
 from tests.families import FAMILIES, IMAGES, THEIRS, opened, outputs_of
+from tests.speed import slow_except
 from tests.world import dimmed, scenes
 
 NAMES = sorted(x for x in THEIRS if (FAMILIES / x).exists() and x not in ("hf_clip", "hf_siglip"))
 # Between them, these have every part that a plain ViT lacks.
 UNLIKE = ["hf_dinov2_registers", "timm_dinov3_swiglu", "timm_siglip", "google_hybrid.npz"]
+RESIZED = [name for name in NAMES if f"{name}@24" in THEIRS]
 
 
 def result_of(checkpoint, images=IMAGES):
@@ -32,7 +34,7 @@ def result_of(checkpoint, images=IMAGES):
     return outputs.logits if Offer.CLASSIFIER in checkpoint.offers else outputs.features
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", slow_except([*UNLIKE[:3], "hf_deit", "torchvision"], NAMES))
 def test_the_outputs_are_the_librarys_and_survive_an_export(name, tmp_path):
     checkpoint = opened(name)
     np.testing.assert_allclose(result_of(checkpoint), THEIRS[name], atol=1e-4)
@@ -50,7 +52,7 @@ def test_the_outputs_are_the_librarys_and_survive_an_export(name, tmp_path):
         np.testing.assert_allclose(result_of(load_checkpoint(str(folder))), THEIRS[name], atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if f"{name}@24" in THEIRS])
+@pytest.mark.parametrize("name", slow_except(RESIZED[:1], RESIZED))
 def test_another_input_size_places_the_patches_as_the_library_does(name):
     larger = np.pad(IMAGES, [(0, 0), (0, 8), (0, 8), (0, 0)], "edge")
     np.testing.assert_allclose(result_of(opened(name, 24), larger), THEIRS[f"{name}@24"], atol=1e-4)
@@ -94,6 +96,7 @@ def test_a_new_family_is_resized_as_its_checkpoint_says(attent, pets):
 
 
 @pytest.mark.parametrize("name", UNLIKE)
+@pytest.mark.slow
 def test_collect_drift_adapt_export_and_adapter_agree(attent, tmp_path, name):
     model, images = FAMILIES / name, dimmed(scenes(24))
     np.savez(tmp_path / "clean.npz", images=scenes(128, seed=0))

@@ -12,11 +12,12 @@ from attent_jax.models.load import load_checkpoint
 from tests import samples
 from tests.conftest import Run
 from tests.samples import CHECKPOINTS, EXPECTED, HF
+from tests.speed import slow
 from tests.stock_vit import stock_model
 from tests.test_sources import prepare_tfds
 
 
-@pytest.mark.parametrize("broken_and_accumulated", [False, True])
+@pytest.mark.parametrize("broken_and_accumulated", [False, slow(True)])
 @pytest.mark.four_devices
 def test_five_steps_are_pytorchs(attent, tmp_path, stop_after, monkeypatch, broken_and_accumulated):
     images, out = EXPECTED["images"][:10], tmp_path / "model"
@@ -50,6 +51,7 @@ def test_five_steps_are_pytorchs(attent, tmp_path, stop_after, monkeypatch, brok
     assert "--steps 5 where this has 6" in attent.refuses(*command, "--steps", 6)
 
 
+@pytest.mark.slow
 def test_own_class_folders_give_a_model_with_its_statistics(attent, tmp_path):
     names = [f"{name}/{n}.png" for name in ("10", "2", "1") for n in range(2)]
     data, out = samples.write_photos(tmp_path / "data", names), tmp_path / "model"
@@ -64,6 +66,7 @@ def test_own_class_folders_give_a_model_with_its_statistics(attent, tmp_path):
     assert attent.adapt(data, "--preprocess", "checkpoint", model=out).answers == run.answers
 
 
+@pytest.mark.slow
 def test_tfds_is_trained_on_its_training_split(attent, imagenet_model, tmp_path):
     data, out = prepare_tfds(tmp_path / "tfds"), tmp_path / "model"
     recipe = ("--steps", 1, "--batch-size", 4)

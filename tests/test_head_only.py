@@ -43,6 +43,7 @@ def tinted(tmp_path):
 @pytest.mark.parametrize(
     ("backbone", "file"), [("hf_dinov2_headless", "model.safetensors"), ("hf_dinov3", "model.npz")]
 )
+@pytest.mark.slow
 def test_one_command_gives_a_model_that_adapts_with_no_stats(
     attent, tinted, tmp_path, stop_after, backbone, file
 ):

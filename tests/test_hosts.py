@@ -24,6 +24,7 @@ from tests.conftest import Run
 from tests.processes import Started, start_hosts, succeed, write_statistics_slowly
 from tests.samples import CHECKPOINTS, HF
 from tests.soak import assert_same_run, write_stream
+from tests.speed import slow
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +45,7 @@ def job(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("hosts", "devices"), [(2, 2), (4, 1), (1, 64)])
+@pytest.mark.slow
 def test_many_hosts_give_one_devices_answers(job, tmp_path, hosts, devices):
     folder, _, command = job
     succeed(start_hosts(tmp_path, hosts, [*command, "--out", tmp_path / "run"], devices))
@@ -52,6 +54,7 @@ def test_many_hosts_give_one_devices_answers(job, tmp_path, hosts, devices):
     assert (result["process_count"], result["device_count"]) == (hosts, hosts * devices)
 
 
+@pytest.mark.slow
 def test_collect_on_two_hosts(job, tmp_path):
     folder, inputs, _ = job
     succeed(start_hosts(tmp_path, 2, ["collect", *inputs, "--out", tmp_path / "stats"]))
@@ -60,6 +63,7 @@ def test_collect_on_two_hosts(job, tmp_path):
     chex.assert_trees_all_close(ours, alone, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_finetune_on_two_hosts(attent, pets, tmp_path):
     command = ["finetune", "--data", pets, "--model", HF, "--steps", 4, "--batch-size", 5]
     attent(*command, "--out", tmp_path / "alone")
@@ -68,6 +72,7 @@ def test_finetune_on_two_hosts(attent, pets, tmp_path):
     chex.assert_trees_all_close(ours, alone, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_groups_on_two_hosts_give_the_cells_of_one_at_a_time(attent, pets, tmp_path):
     command = ["evaluate", "quick", "--data", pets, "--model", HF, "--source-data", pets]
     command += ["--method", "attent", "--seed", "0,1,2,3,4", "--batch-size", 3]
@@ -105,9 +110,9 @@ def last_line(started):
     ("own", "named"),
     [
         (["--seed", 1], "host 1 has --seed 1 where host 0 has 0"),
-        (["--model", CHECKPOINTS / "hf_sharded_bfloat16"], "other weights"),
-        (["--data", "cat"], "other data"),
-        (["--data", "nowhere"], "nowhere does not exist"),
+        slow(["--model", CHECKPOINTS / "hf_sharded_bfloat16"], "other weights"),
+        slow(["--data", "cat"], "other data"),
+        slow(["--data", "nowhere"], "nowhere does not exist"),
     ],
 )
 def test_hosts_that_disagree_stop(pets, tmp_path, own, named):
@@ -127,6 +132,7 @@ def test_hosts_that_disagree_stop(pets, tmp_path, own, named):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_an_out_that_is_not_shared_is_found_before_any_work(pets, tmp_path):
     folders = {host: tmp_path / f"disk{host}" for host in (0, 1)}
     for folder in folders.values():
@@ -138,6 +144,7 @@ def test_an_out_that_is_not_shared_is_found_before_any_work(pets, tmp_path):
     assert not [path for folder in folders.values() for path in folder.iterdir()]
 
 
+@pytest.mark.slow
 def test_a_missing_host_ends_the_others(pets, tmp_path):
     command = ["adapt", "--data", pets, "--out", tmp_path / "run", "--host-timeout", 5]
     for host in start_hosts(tmp_path, 3, command, absent=[2]):
@@ -154,6 +161,7 @@ def test_a_port_that_is_taken_is_one_line(pets, tmp_path):
         assert f"cannot listen on --coordinator {address}" in last_line(host)
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_loss_of_each_host(tmp_path):
     data = write_stream(tmp_path / "stream.npz", 1500)
     command = ["adapt", "--data", data, "--model", HF, "--method", "tent", "--batch-size", 5]

@@ -26,6 +26,7 @@ from attent_jax.methods.later import augmentations
 from attent_jax.models.parameters import early_layer_norms
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.network import weight_shapes
+from tests.speed import slow
 
 RNG = np.random.default_rng(6)
 CLASSES, WIDTH, BATCH, SEED = 10, 6, 7, 5
@@ -205,7 +206,7 @@ def assert_follows(steps, definition):
         assert step.metrics.get("kept") == kept
 
 
-@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("devices", [slow(1), 3])
 @pytest.mark.parametrize(
     ("name", "definition"),
     [
@@ -226,7 +227,7 @@ def test_five_steps_are_the_definitions(name, definition, devices):
     assert [bool(np.isfinite(step.metrics["loss"])) for step in steps] == learnt
 
 
-@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("devices", [slow(1), 3])
 def test_sar_starts_over_when_it_grows_too_certain(devices):
     steps = ours("sar", devices, theta=24 * THETA, lr=0.05)
     assert_follows(steps, sar(0.05, start=24 * THETA))
@@ -249,7 +250,7 @@ def test_neo(devices, rate):
     assert_follows(ours("neo", devices, neo_rate=rate), definition())
 
 
-@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("devices", [slow(1), 3])
 def test_foa(devices):
     def definition():
         strategy, key, reach = (
@@ -288,7 +289,7 @@ def test_foa(devices):
     assert_follows(ours("foa", devices), definition())
 
 
-@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("devices", [slow(1), 3])
 def test_running_moments_one_image_at_a_time(devices):
     def weighted_moments(values, weights):
         mean = np.tensordot(weights, values, 1)

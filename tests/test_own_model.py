@@ -73,6 +73,7 @@ def test_a_step_descends_attents_loss_in_the_norms_alone(parts):
     chex.assert_trees_all_close(method.adapted_weights(frozen, state), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_jit_scan_and_pmap_agree_and_each_traces_once(parts):
     method, frozen = parts
 

@@ -21,6 +21,7 @@ from attent_jax.models.load import load_checkpoint
 from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.samples import CHECKPOINTS, EXPECTED, HF
+from tests.speed import slow
 from tests.stock_vit import stock_model
 
 RNG = np.random.default_rng(0)
@@ -118,7 +119,7 @@ def run(method, devices, batch_size, needs=()):
     )
 
 
-@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("devices", [slow(1), 3])
 @pytest.mark.parametrize(("name", "settings", "definition"), DEFINITIONS)
 def test_a_loss_and_its_gradient_are_the_definitions(name, settings, definition, devices):
     choice = choose_method(MethodSettings(name, lr=1.0, clip_norm=0, **settings))
@@ -189,6 +190,7 @@ def test_one_collect_measures_what_every_method_needs(attent, tmp_path):
     assert "features comes from 22 images, and is noisy with fewer than 160" in attent.stderr
 
 
+@pytest.mark.slow
 def test_without_labels_cfa_says_what_is_missing(attent, tmp_path):
     flat = samples.write_photos(tmp_path / "flat", ["a.png", "b.png"])
     stats = attent.collect(flat)
@@ -201,6 +203,7 @@ def test_without_labels_cfa_says_what_is_missing(attent, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_statistics_of_classes_follow_a_class_mask(attent, imagenet_model, tmp_path):
     wnids = [
         list(imagenet.class_names())[index] for index in imagenet.class_subsets()["imagenet_a"]
@@ -211,6 +214,7 @@ def test_statistics_of_classes_follow_a_class_mask(attent, imagenet_model, tmp_p
     assert "only 200" in attent.refuses_to_adapt(*flags, model=imagenet_model, method="tent-cmd")
 
 
+@pytest.mark.slow
 def test_params_chooses_what_learns(attent, pets):
     source = load_checkpoint(str(HF)).weights
     for params, count in (("cls", 1), ("all", len(source))):

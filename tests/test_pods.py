@@ -37,6 +37,7 @@ def test_doctor_passes_and_leaves_nothing(attent, pets, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 def test_doctor_names_each_broken_set_up(attent, pets, tmp_path, monkeypatch):
     def failures(*flags, out=tmp_path / "out"):
         attent.refuses("doctor", "--out", out, *flags)
@@ -64,6 +65,7 @@ def test_doctor_names_each_broken_set_up(attent, pets, tmp_path, monkeypatch):
     assert all(fix in line for fix, line in zip(fixes, found, strict=True))
 
 
+@pytest.mark.slow
 def test_doctor_on_two_hosts_finds_a_folder_that_is_not_shared(tmp_path):
     succeed(start_hosts(tmp_path, 2, ["doctor", "--out", tmp_path / "out"]))
     folders = {host: tmp_path / f"disk{host}" for host in (0, 1)}
@@ -75,6 +77,7 @@ def test_doctor_on_two_hosts_finds_a_folder_that_is_not_shared(tmp_path):
 
 
 @pytest.mark.parametrize("broken", [0, 1])
+@pytest.mark.slow
 def test_hosts_end_cleanly_when_their_indices_are_not_their_ids(pets, tmp_path, broken):
     words = ["adapt", "--data", pets, "--model", HF, "--method", "tent", "--out", tmp_path / "run"]
     start = partial(start_hosts, tmp_path, 2, words, prepare=reverse_the_indices)
@@ -176,6 +179,7 @@ def logged(folder, tag):
     return found
 
 
+@pytest.mark.slow
 def test_tensorboard_has_each_steps_metrics(attent, pets, bucket, tmp_path):
     run = attent.adapt(pets, "--batch-size", 2, "--tensorboard", f"{bucket}/logs", method="tent")
     losses = dict(enumerate(run.column("loss", float, "steps"), 1))

@@ -61,6 +61,7 @@ def test_foas_weight_is_lower_on_imagenet_r(attent, planned, imagenet_model, tmp
     assert [planned(data, *flags)["foa_weight"] for data in (plain, renditions)] == [0.4, 0.2]
 
 
+@pytest.mark.slow
 def test_roid_says_that_its_confidences_are_no_probabilities(attent, pets):
     run = attent.adapt(pets, method="roid")
     assert "no probabilities" in attent.stderr

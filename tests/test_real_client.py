@@ -36,6 +36,7 @@ def start(emulator, folder, words, hosts=1):
     )
 
 
+@pytest.mark.slow
 def test_two_hosts_evaluate_through_faults_and_a_kill(attent, emulator, photos, tmp_path):
     stats = attent.collect(photos, "--preprocess", "paper")
     grid = ["evaluate", "quick", "--model", HF, "--method", "tent,attent", "--seed", "0,1,2"]
@@ -76,6 +77,7 @@ def test_two_hosts_evaluate_through_faults_and_a_kill(attent, emulator, photos, 
     assert (out / "report/quick.md").read_text() == (tmp_path / "disk/report/quick.md").read_text()
 
 
+@pytest.mark.slow
 def test_an_outage_is_no_damaged_image(attent, emulator, tmp_path):
     photos = samples.write_photos(tmp_path / "photos", [f"{n:03}.png" for n in range(300)])
     flags = ["--skip-unreadable", "--no-shuffle", "--batch-size", 16]
@@ -90,6 +92,7 @@ def test_an_outage_is_no_damaged_image(attent, emulator, tmp_path):
     assert run.column("prediction") == attent.adapt(photos, *flags).column("prediction")
 
 
+@pytest.mark.slow
 def test_two_hosts_list_many_folders_once_between_them(emulator, imagenet_model, tmp_path):
     from attent_jax.data.imagenet import class_names
 

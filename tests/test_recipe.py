@@ -16,6 +16,7 @@ from attent_jax.stats.early import signatures_of
 from attent_jax.stored.statistics import load_statistics, save_statistics
 from tests import samples
 from tests.soak import assert_same_run
+from tests.speed import slow
 from tests.world import dimmed, glared, plain_outputs, scenes
 
 FAST = ("--recipe", "fast")
@@ -77,7 +78,7 @@ def test_statistics_with_no_sample_still_steer_and_name_the_fix(attent, world, t
         print(Adapter(world.model, stats=folder, method="source").drift)
 
 
-@pytest.mark.parametrize(("depth", "early"), [(2, 1), (12, 3)])
+@pytest.mark.parametrize(("depth", "early"), [(2, 1), slow(12, 3)])
 def test_the_early_blocks_give_the_signature_and_a_model_at_rest_goes_on(tmp_path, depth, early):
     tensors = samples.to_google_layout(samples.random_hf_tensors(depth=depth), heads=2)
     path, images = samples.save_npz(tmp_path / "model.npz", tensors), scenes(8)
@@ -119,6 +120,7 @@ def test_few_scenes_are_never_learnt_from(attent, world):
     assert run.column("prediction", int) == world.classes(frames).tolist()
 
 
+@pytest.mark.slow
 def test_small_batches_are_answered_from_the_last_state_and_learnt_from_together(
     attent, world, on_devices
 ):
@@ -130,6 +132,7 @@ def test_small_batches_are_answered_from_the_last_state_and_learnt_from_together
     np.testing.assert_allclose(*(x.column("confidence", float) for x in (alone, together)), 1e-3)
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_and_gives_the_same_on_three_devices(
     attent, world, tmp_path, stop_after, on_devices
 ):
@@ -160,6 +163,7 @@ def test_it_resumes_exactly_and_gives_the_same_on_three_devices(
     )
 
 
+@pytest.mark.slow
 def test_flags_override_the_recipe_and_a_config_takes_it(attent, world, tmp_path):
     images = scenes(16)
     settings = world.adapt(attent, images, "--lr", 0.5, *FAST, "--drift", "record").result[
@@ -206,6 +210,7 @@ def test_the_command_answers_in_one_line(attent, world, tmp_path):
     assert "fog has no severity" in attent.refuses(*ask(scenes(65)), "--corrupt", "fog")
 
 
+@pytest.mark.slow
 def test_what_the_recipe_cannot_work_with_is_refused(attent, pets):
     resnet = samples.CHECKPOINTS / "hf_resnet"
     assert "ResNet" in attent.refuses_to_adapt(pets, model=resnet, method="recolour")
@@ -215,6 +220,7 @@ def test_what_the_recipe_cannot_work_with_is_refused(attent, pets):
     attent.adapt(pets, "--stats", stats, "--drift", "steer", method="attent")
 
 
+@pytest.mark.slow
 def test_single_images_with_no_batch_size_are_gathered_as_the_command_gathers_them(attent, world):
     images, (model, frozen) = dimmed(scenes(20)), load(world.model, stats=world.stats)
     method, answers = make_method(model, recipe="fast"), []
@@ -234,6 +240,7 @@ def test_a_batch_too_small_to_ever_adapt_is_refused(world, settings):
         method.step(frozen, method.init(frozen), Batch.of(scenes(1)))
 
 
+@pytest.mark.slow
 def test_a_step_that_learnt_nothing_has_no_loss(attent, world):
     images = np.concatenate([scenes(16), world.one_class(16)])
     flags = ("--batch-size", 16, "--on-collapse", "ignore")

@@ -10,6 +10,7 @@ from attent_jax import Batch, Rows, load, make_method
 from attent_jax.methods.recolouring import transport
 from attent_jax.methods.stages.weights import is_varied
 from attent_jax.stored.statistics import SHIPPED, load_statistics
+from tests.speed import slow
 from tests.world import dimmed, plain_outputs, scenes
 
 
@@ -38,7 +39,7 @@ def test_without_shrinkage_the_map_gives_the_sources_mean_and_covariance():
     np.testing.assert_allclose(moments(stream + stream @ kernel + bias), moments(source), atol=0.05)
 
 
-@pytest.mark.parametrize("strength", [0.03, 1.0])
+@pytest.mark.parametrize("strength", [0.03, slow(1.0)])
 def test_float32_is_enough_for_real_patches_whose_variances_span_a_million(strength):
     source = load_statistics(SHIPPED).arrays()["patches"].astype(np.float64)
     rng = np.random.default_rng(0)
@@ -61,6 +62,7 @@ def test_patches_are_mapped_by_all_batches_so_far_and_their_own(world):
     np.testing.assert_allclose(info.logits, expected, atol=0.02)
 
 
+@pytest.mark.slow
 def test_tokens_are_mapped_after_a_varied_batch_and_not_after_one_class(world):
     model, frozen = load(world.model, stats=world.stats)
     method, images = make_method(model, "recolour"), dimmed(scenes(32))
@@ -81,7 +83,7 @@ def test_tokens_are_mapped_after_a_varied_batch_and_not_after_one_class(world):
     assert not method.adapted_weights(frozen, state)["map_1/kernel"].any()
 
 
-@pytest.mark.parametrize("method", ["source", "sar"])
+@pytest.mark.parametrize("method", ["source", slow("sar")])
 def test_alone_or_before_a_method_it_wins_back_what_dimming_lost(attent, world, method):
     images, flags = scenes(48), ("--batch-size", 24)
     flags += ("--params", "all") * (method == "sar")
@@ -108,6 +110,7 @@ def test_variety(classes, answers, varied, sureness):
     assert is_varied(logits, Rows(np.ones(len(logits), bool))) == varied
 
 
+@pytest.mark.slow
 def test_adam_is_optaxs_after_clipping(world):
     model, frozen = load(world.model, stats=world.stats)
     method = make_method(model, "tent", optimizer="adam", lr=0.01, clip_norm=0.5)

@@ -21,6 +21,7 @@ def write(folder, images):
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_the_score_is_pytorchs_under_each_steps_parameters(attent, tmp_path):
     clean = write(tmp_path / "clean", EXPECTED["images"][:7])
     dimmed = write(tmp_path / "c" / "contrast" / "5" / "cat", EXPECTED["images"][:7] // 2).parent
@@ -65,6 +66,7 @@ def test_twins_from_a_folder_are_those_under_corrupt(attent, imagenet_model, tmp
     assert "no one photo" in line
 
 
+@pytest.mark.slow
 def test_the_entropy_shift_is_the_batchs_mean_less_the_sources(attent, tmp_path):
     source, target = EXPECTED["images"][:12], EXPECTED["images"][12:] // 2
     stats = attent.collect(write(tmp_path / "source", source))

@@ -19,6 +19,7 @@ from attent_jax.models.resnet import resnet_model
 from attent_jax.models.slicing import Slicing
 from attent_jax.stored.statistics import load_statistics
 from tests.samples import CHECKPOINTS, EXPECTED
+from tests.speed import slow
 
 IMAGES, RESNET = EXPECTED["resnet_images"], CHECKPOINTS / "hf_resnet"
 
@@ -41,7 +42,7 @@ def test_real_logits_are_the_librarys(name):
     np.testing.assert_allclose(logits(name, crop), EXPECTED[name], atol=1e-4)
 
 
-@pytest.mark.parametrize(("devices", "recompute"), [(1, True), (3, False)])
+@pytest.mark.parametrize(("devices", "recompute"), [slow(1, True), (3, False)])
 def test_tent_takes_pytorchs_steps_whatever_the_devices_and_padding(devices, recompute):
     checkpoint = load_checkpoint(str(RESNET))
     model = resnet_model(checkpoint.config, Slicing(1, recompute))
@@ -58,6 +59,7 @@ def test_tent_takes_pytorchs_steps_whatever_the_devices_and_padding(devices, rec
     assert len(steps[-1].state.params) == 2 * (1 + 12 + 3)
 
 
+@pytest.mark.slow
 def test_once_learning_has_stopped_the_batch_statistics_still_leave_padding_out():
     checkpoint = load_checkpoint(str(RESNET))
     model = resnet_model(checkpoint.config, Slicing(1))

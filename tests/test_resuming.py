@@ -18,6 +18,7 @@ from tests import samples
 from tests.conftest import Run
 from tests.samples import CHECKPOINTS, HF
 from tests.soak import assert_same_run, soak, write_stream
+from tests.speed import slow
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def adapting(data, out, *flags, method="tent"):
 
 @pytest.mark.parametrize(
     ("method", "number"),
-    [("tent", signal.SIGTERM), ("t3a", signal.SIGINT), ("source", signal.SIGTERM)],
+    [("tent", signal.SIGTERM), slow("t3a", signal.SIGINT), ("source", signal.SIGTERM)],
 )
 @pytest.mark.four_devices
 def test_a_signal_saves_and_the_run_goes_on_on_other_devices(
@@ -75,6 +76,7 @@ def test_a_damaged_image_costs_no_finished_work(attent, tmp_path):
     assert (result["images"], result["resumed_from_step"]) == (13, 2)
 
 
+@pytest.mark.slow
 def test_collect_goes_on(attent, stream, tmp_path, stop_after):
     flags = ("--data", stream, "--model", HF, "--batch-size", 4)
     unbroken = load_statistics(attent.collect(stream, "--batch-size", 4))
@@ -200,5 +202,6 @@ def test_a_checkpoint_does_not_grow_and_rows_are_written_once(attent, tmp_path, 
     assert json.loads((tmp_path / "run" / "result.json").read_text())["images"] == 200
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments(tmp_path):
     assert soak(tmp_path, kills=5, images=150, device_counts=(1, 3))["kills"] == 5

@@ -20,6 +20,7 @@ from tests.conftest import Run
 from tests.data.make_stopped import COMMANDS, figures_in
 from tests.families import FAMILIES
 from tests.samples import CHECKPOINTS, DATA, HF
+from tests.speed import slow, slow_except
 
 VERSIONS = sorted(path.name for path in (DATA / "stored").iterdir())
 
@@ -54,6 +55,7 @@ def test_the_run_exports_what_it_exported_then(attent, stored):
         assert (now.config, now.class_names) == (old.config, old.class_names)
 
 
+@pytest.mark.slow
 def test_an_export_and_a_fitted_head_of_later_families_open(attent, stored):
     then, backbone = stored.parent / "2", FAMILIES / "timm_dinov3_swiglu"
     run = attent.adapt(stored / "images.npz", model=backbone, method="neo")
@@ -69,7 +71,7 @@ def test_an_export_and_a_fitted_head_of_later_families_open(attent, stored):
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("paper", {"method": "attent+tent", "batch_size": 8}), ("fast", {"recipe": "fast"})],
+    [("paper", {"method": "attent+tent", "batch_size": 8}), slow("fast", {"recipe": "fast"})],
 )
 def test_a_saved_adapter_goes_on_as_it_did(stored, name, settings):
     adapter = Adapter(HF, stats=stored / "stats", **settings)
@@ -80,7 +82,7 @@ def test_a_saved_adapter_goes_on_as_it_did(stored, name, settings):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", slow_except(["paper", "neo", "collect"], COMMANDS))
 def test_stopped_work_ends_as_it_would_have(attent, stored, monkeypatch, name, version):
     monkeypatch.chdir(stored.parent / version / "stopped")
     monkeypatch.syspath_prepend(stored / "inputs")
@@ -97,6 +99,7 @@ def test_stopped_work_ends_as_it_would_have(attent, stored, monkeypatch, name, v
 
 
 @pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.slow
 def test_an_adapter_that_has_learnt_goes_on_as_it_did(stored, version):
     inputs, folder = stored / "inputs", stored.parent / version / "stopped"
     adapter = Adapter(inputs / "model.npz", stats=inputs / "stats", recipe="fast")
@@ -106,6 +109,7 @@ def test_an_adapter_that_has_learnt_goes_on_as_it_did(stored, version):
     np.testing.assert_allclose([answer.confidence for answer in answers], expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_model_and_a_corrupted_tree_still_serve(attent, stored, monkeypatch):
     monkeypatch.chdir(stored / "stopped")
     command = COMMANDS["finetune"][0].split()
@@ -132,6 +136,7 @@ adapter.restore("adapter.npz")
 """
 
 
+@pytest.mark.slow
 def test_all_of_it_opens_after_every_config_and_settings_class_gains_a_field(stored, tmp_path):
     package = shutil.copytree(Path(attent_jax.__file__).parent, tmp_path / "new" / "attent_jax")
     (package / "configs").symlink_to(DATA.parent.parent / "configs")

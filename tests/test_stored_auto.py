@@ -57,6 +57,7 @@ def test_a_run_of_the_old_default_goes_on_once_its_method_is_named(attent):
     assert_as_then(figures_in(Path("old-default")), "old-default")
 
 
+@pytest.mark.slow
 def test_an_adapter_of_the_old_default_goes_on_once_its_method_is_named():
     with pytest.raises(InputError, match=r"with method='attent\+tent'"):
         Adapter("model.npz", stats="stats").restore("adapter-old-default.npz")

@@ -20,6 +20,7 @@ from attent_jax.stored.statistics import load_statistics
 from tests.conftest import Run
 from tests.samples import CHECKPOINTS, EXPECTED, HF
 from tests.soak import assert_same_run, write_stream
+from tests.speed import slow
 from tests.stock_vit import stock_model
 from tests.test_evaluate import entries
 
@@ -101,6 +102,7 @@ def test_bad_input(attent, pets, flags, named):
     assert named in attent.refuses_to_adapt(pets, *(str(x).format(pets=pets) for x in flags))
 
 
+@pytest.mark.slow
 def test_attent_explains_a_batch_that_is_too_small(attent, pets):
     flags = (pets, "--stats", attent.collect(pets), "--batch-size", 1)
     assert "--moment-window" in attent.refuses_to_adapt(*flags, method="attent")
@@ -109,6 +111,7 @@ def test_attent_explains_a_batch_that_is_too_small(attent, pets):
 
 
 @pytest.mark.parametrize("method", ["attent+roid", "foa"])
+@pytest.mark.slow
 def test_random_draws_and_memories_resume_exactly(attent, tmp_path, stop_after, method):
     data = write_stream(tmp_path / "x.npz", 11)
     command = ("adapt", "--data", data, "--model", HF, "--stats", attent.collect(data), *LEARNING)
@@ -130,6 +133,7 @@ def test_random_draws_and_memories_resume_exactly(attent, tmp_path, stop_after, 
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_the_fisher_information_is_measured_only_when_asked(attent, tmp_path, monkeypatch):
     monkeypatch.setattr(fisher, "FISHER_IMAGES", 12)
     np.savez(data := tmp_path / "x.npz", images=EXPECTED["images"], labels=np.arange(22) % 12)
@@ -168,11 +172,11 @@ def test_prompts_are_tokens_without_a_position_and_class_tokens_are_normalised()
     [
         ("later-methods", 2, "reset, batch size 64"),
         ("continual", 1, "continual, batch size 64"),
-        ("gradual", 1, "gradual, batch size 64"),
+        slow("gradual", 1, "gradual, batch size 64"),
         ("mixed", 1, "mixed, batch size 64"),
-        ("label-shift", 4, "sorted or dirichlet, batch size 64"),
-        ("passes", 1, "continual, 10 passes, batch size 64"),
-        ("batch-one", 2, "reset, batch size 1"),
+        slow("label-shift", 4, "sorted or dirichlet, batch size 64"),
+        slow("passes", 1, "continual, 10 passes, batch size 64"),
+        slow("batch-one", 2, "reset, batch size 1"),
     ],
 )
 def test_a_protocols_config_runs_and_is_named(attent, pets, tmp_path, name, cells, protocol):
@@ -200,6 +204,7 @@ def test_a_protocols_config_runs_and_is_named(attent, pets, tmp_path, name, cell
 
 
 @pytest.mark.four_devices
+@pytest.mark.slow
 def test_the_page_on_a_method_of_ones_own(attent, pets, tmp_path, monkeypatch):
     page = (Path(__file__).parent.parent / "docs" / "own-method.md").read_text("utf-8")
     code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.S))

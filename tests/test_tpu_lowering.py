@@ -8,14 +8,15 @@ import pytest
 
 import attent_jax
 from attent_jax.engine.loop import Inputs, parallel_step
+from tests.speed import slow
 from tests.world import scenes
 
 
 @pytest.mark.parametrize(
     ("flags", "precision", "products"),
     [
-        ({"method": "attent+tent"}, "float32", {"HIGHEST"}),
-        ({"method": "attent+tent"}, "tensorfloat32", {"HIGHEST", "HIGH"}),
+        slow({"method": "attent+tent"}, "float32", {"HIGHEST"}),
+        slow({"method": "attent+tent"}, "tensorfloat32", {"HIGHEST", "HIGH"}),
         ({"method": "attent+tent"}, "bfloat16", {"HIGHEST", "DEFAULT"}),
         ({"recipe": "auto"}, "float32", {"HIGHEST"}),
     ],

@@ -102,6 +102,7 @@ def test_smoothing_is_a_moving_average_and_survives_a_stop(attent, world, tmp_pa
         np.testing.assert_allclose(run.column("confidence", float), means.max(axis=1), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_drift_and_score(attent, world, tmp_path):
     model = ("--model", world.model, "--stats", world.stats)
     for name, frames in {"moving": scenes(48), "fixed": scenes(1).repeat(48, 0)}.items():

@@ -1,6 +1,7 @@
 """The ViT, against one of Flax's stock layers whose sown attention weights give the entropies."""
 
 from dataclasses import replace
+from functools import cache
 
 import chex
 import jax
@@ -19,6 +20,7 @@ from attent_jax.models.vit.lean_ops import attend, gelu, standardise
 from attent_jax.models.vit.network import ViT, weight_shapes
 from attent_jax.models.vit.sliced import SlicedViT
 from tests.samples import EXPECTED
+from tests.speed import slow
 from tests.stock_vit import stock_model
 
 TINY = ViTConfig(image_size=16, patch_size=4, width=16, depth=2, heads=2, mlp_width=24, classes=12)
@@ -46,33 +48,39 @@ def outputs_and_gradient(model, weights, entropy):
     return outputs, gradient
 
 
+@cache
+def by_stock_layers(config, entropy):
+    return outputs_and_gradient(stock_model(config), random_weights(config), entropy)
+
+
 @pytest.mark.parametrize(
     ("changes", "slicing", "entropy", "attention"),
     [
-        ({}, Slicing(5, recompute=True), True, LeanAttention),
-        ({}, Slicing(2), True, PlainAttention),
+        slow({}, Slicing(5, recompute=True), True, LeanAttention),
+        slow({}, Slicing(2), True, PlainAttention),
         ({}, Slicing(2), True, LeanAttention),
-        ({}, Slicing(2), False, LeanAttention),
-        ({"gelu": "exact"}, Slicing(2, recompute=True), True, LeanAttention),
-        (
+        slow({}, Slicing(2), False, LeanAttention),
+        slow({"gelu": "exact"}, Slicing(2, recompute=True), True, LeanAttention),
+        slow(
             {"gelu": "exact", "pre_logits_width": 10},
             Slicing(1, recompute=True),
             False,
             LeanAttention,
         ),
-        ({"pooling": "mean", "class_token": False}, Slicing(3), True, LeanAttention),
-        ({"pooling": "mean_then_norm"}, Slicing(3), False, LeanAttention),
+        slow({"pooling": "mean", "class_token": False}, Slicing(3), True, LeanAttention),
+        slow({"pooling": "mean_then_norm"}, Slicing(3), False, LeanAttention),
     ],
 )
 def test_values_and_gradients_are_those_of_stock_layers(changes, slicing, entropy, attention):
     config = replace(TINY, **changes)
     weights = random_weights(config)
     fast = outputs_and_gradient(SlicedViT(ViT(config, attention), slicing), weights, entropy)
-    plain = outputs_and_gradient(stock_model(config), weights, entropy)
+    plain = by_stock_layers(config, entropy)
     chex.assert_trees_all_close(fast[0], plain[0], atol=2e-5)
     chex.assert_trees_all_close(fast[1], plain[1], atol=2e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_layers_past_the_tenth_keep_their_order():
     config = replace(TINY, depth=12)
     weights = random_weights(config)
@@ -88,7 +96,7 @@ def test_bfloat16_is_close_and_keeps_its_outputs_in_float32():
     outputs, gradient = outputs_and_gradient(
         SlicedViT(ViT(TINY, precision="bfloat16"), Slicing(2)), weights, True
     )
-    plain_outputs, plain_gradient = outputs_and_gradient(stock_model(TINY), weights, True)
+    plain_outputs, plain_gradient = by_stock_layers(TINY, True)
     chex.assert_type(jax.tree.leaves((outputs, gradient)), jnp.float32)
     chex.assert_trees_all_close(outputs, plain_outputs, atol=0.1)
     ours, theirs = (ravel_pytree(layer_norms(g))[0] for g in (gradient, plain_gradient))
@@ -115,6 +123,7 @@ def test_the_products_have_the_precision_that_is_recorded():
     assert all("[HIGH, HIGH]" in line or "x12xf32" in line for line in products)  # or the head
 
 
+@pytest.mark.slow
 def test_bfloat16_keeps_the_first_third_exact():
     config = replace(TINY, depth=6)
     weights, model = (
