@@ -15,6 +15,7 @@ from attent_jax.core.settings import DEFAULT_MODEL, MAX_IMAGE_SIZE
 from attent_jax.data.pipeline import Pipeline
 from attent_jax.methods.choice import MethodChoice
 from attent_jax.methods.drift import with_limits
+from attent_jax.methods.stages.known_shifts import KNOWN_SHIFTS
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.measure import OF_THE_FEATURES, OF_THE_HEAD
@@ -120,6 +121,8 @@ def needed_arrays(
     arrays = {name: stored[name] for name in needs}
     if SIGNATURE in needs and SAMPLE in stored:  # for the drift score, which changes no answer
         arrays[SAMPLE] = stored[SAMPLE]
+    if SAMPLE in needs:
+        arrays |= {name: stored[name] for name in KNOWN_SHIFTS if name in stored}
     if class_subset and "prediction_entropy" in arrays:
         raise InputError(
             "the source's prediction entropy is over all classes, and this data set allows only "

@@ -23,12 +23,15 @@ from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.loop import engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.reconstruction import with_reconstruction
-from attent_jax.methods.recording import with_baseline, with_probabilities
+from attent_jax.methods.recording import with_baseline, with_features, with_probabilities
+from attent_jax.methods.stages.recall import shifts_in
 from attent_jax.models.heads.catalogue import head_of
+from attent_jax.models.heads.linear import Linear
 from attent_jax.models.load import with_classes
 from attent_jax.reports.choices import count_choices
 from attent_jax.reports.figures import save_drift_figure
 from attent_jax.stored import runs as files
+from attent_jax.stored.features import write_features, write_shifts
 from attent_jax.stored.tables import write_csv
 
 log = logging.getLogger(__name__)
@@ -54,8 +57,9 @@ def open_stream(plan: Plan) -> Stream:
 
 
 def as_task(
-    plan: Plan, group: DeviceGroup, memory: Memory = "auto", keep_params: bool = True
+    plan: Plan, group: DeviceGroup, memory: Memory = "auto", keeps_learnt: bool = True
 ) -> Task:
+    """`keeps_learnt` keeps what `export`, `label` and `teach` need. An evaluation needs none."""
     settings, choice, statistics = plan.settings, plan.choice, plan.statistics
     if not choice.gives_probabilities:
         log.warning(
@@ -78,7 +82,9 @@ def as_task(
         method = with_baseline(method, placed.model)
     if settings.smooth:
         method = with_probabilities(method, head)
-    recorded = (reconstructs, settings.baseline, bool(settings.smooth))
+    if keeps_learnt:
+        method = with_features(method)
+    recorded = (reconstructs, settings.baseline, bool(settings.smooth), keeps_learnt)
     program = (choice.program, recorded, config, placed.slicing, compute)
     engine = engine_for(program, method.step, group, placed.batch_size, head)
     job, names = plan.job(), plan.checkpoint.class_names
@@ -97,8 +103,11 @@ def as_task(
             write_csv(folder / files.ENTROPY_SHIFT, files.EntropyShift._fields, shifts)
         if choice.settings.drift != "off":
             save_drift_figure(outcome.rows("steps"), folder / files.DRIFT_PLOT)
-        if keep_params:
-            files.save_params(folder, method.adapted_weights(frozen, outcome.progress.state))
+        if keeps_learnt:
+            state, width = outcome.progress.state, len(Linear.of(checkpoint.weights).kernel)
+            files.save_params(folder, method.adapted_weights(frozen, state))
+            write_features(folder, outcome.rows("features"), outcome.progress.images, width)
+            write_shifts(folder, shifts_in(state))
         rows = (files.Prediction(*row) for row in outcome.rows("predictions"))
         labels_in_doubt = (
             choice.gives_probabilities and not is_multi_label and is_sure_by_chance(rows)

@@ -20,7 +20,9 @@ from attent_jax.methods.stages.collapse import COLLAPSE_WARNING
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.reports.choices import with_choice_in_words
+from attent_jax.stats.measure import EACH_IMAGES_FEATURES
 from attent_jax.stored.checkpoints import Tables
+from attent_jax.stored.features import as_text
 from attent_jax.stored.runs import EntropyShift, Prediction
 from attent_jax.stored.states import Totals
 
@@ -84,6 +86,8 @@ class Scorer:
         row = with_choice_in_words(row)
         row |= {"step": number, "segment": first, "images": len(rows), **score}
         after = totals | {name: totals.get(name, 0) + added for name, added in sums.items()}
+        if EACH_IMAGES_FEATURES in metrics:
+            answers["features"] = [as_text(metrics[EACH_IMAGES_FEATURES][step.mask])]
         return after, answers | {"steps": [row]}
 
     def _answers(self, totals: Totals, step: Step) -> tuple[Totals, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""What a run records beside its answers: the source model's, and all the probabilities."""
+"""What a run records beside its answers: the source model's, the probabilities, the features."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from attent_jax.core.contracts import Batch, Frozen, Method, Model, StepInfo
 from attent_jax.core.states import named_arrays
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.heads.head import Head
+from attent_jax.stats.measure import EACH_IMAGES_FEATURES
 
 
 def _answered_at_rest(before: Any, after: Any) -> Bool[Array, ""]:
@@ -44,5 +45,18 @@ def with_probabilities(method: Method, head: Head) -> Method:
         after, info = method.step(frozen, state, batch)
         every = {"probabilities": batch.rows.gather(head.probabilities(info.logits))}
         return after, info._replace(metrics=info.metrics | every)
+
+    return method._replace(step=step)
+
+
+def with_features(method: Method) -> Method:
+    """Adds the features of the pass that answered. A user's own method may give none."""
+
+    def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
+        after, info = method.step(frozen, state, batch)
+        if info.features is None:
+            return after, info
+        kept = {EACH_IMAGES_FEATURES: batch.rows.gather(info.features)}
+        return after, info._replace(metrics=info.metrics | kept)
 
     return method._replace(step=step)

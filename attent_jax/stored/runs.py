@@ -14,6 +14,7 @@ from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
 from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.storage import UNFINISHED
+from attent_jax.stored.features import FEATURES, SHIFTS
 from attent_jax.stored.jobs import Layout
 from attent_jax.stored.migrations import migrated_result, with_manifest
 from attent_jax.stored.tables import write_csv
@@ -21,7 +22,8 @@ from attent_jax.stored.tables import write_csv
 RESULT = "result.json"
 PREDICTIONS, STEPS, ENTROPY_SHIFT = "predictions.csv", "steps.csv", "entropy_shift.csv"
 DRIFT_PLOT, _PARAMS, BASELINE = "drift.png", "params", "baseline"
-RUN = Layout(RESULT, 1, others=(PREDICTIONS, STEPS, ENTROPY_SHIFT, DRIFT_PLOT, _PARAMS, BASELINE))
+_TABLES = (PREDICTIONS, STEPS, ENTROPY_SHIFT)
+RUN = Layout(RESULT, 1, others=(*_TABLES, DRIFT_PLOT, _PARAMS, BASELINE, FEATURES, SHIFTS))
 
 _FIX = "copy the run again"
 _SCORES = {"images": int, "error": float | None, "reconstruction": float | None}

@@ -47,7 +47,7 @@ def run_groups(
             for cell in cells:
                 workspace, settings = cell.workspace, cell.settings
                 try:
-                    task = as_task(cell.plan, group, settings.execution.memory, keep_params=False)
+                    task = as_task(cell.plan, group, settings.execution.memory, keeps_learnt=False)
                     task = task._replace(tensorboard=tensorboard and f"{tensorboard}/{cell.folder}")
                     run_task(task, workspace, settings.execution.checkpoint_every, show)
                     say(f"{cell.folder}: {outcome(read_result(workspace.out))}")

@@ -1,14 +1,17 @@
 """Has this shift been here before? The last few are remembered, with what was learnt in each."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from attent_jax.core.states import choose
 from attent_jax.methods.chain import Done, Inner, Now, Stage
 from attent_jax.methods.drift import Limits, View, placed, reach
+from attent_jax.methods.stages.known_shifts import as_arrays, known_shifts
 from attent_jax.methods.stages.reports import Decision, Drift, Recalled, Scene, Shift
 from attent_jax.stats.early import PATCHES, SIGNATURE
 
@@ -20,8 +23,9 @@ class Memory(NamedTuple):
     highest_number: Int[Array, ""]
 
     @classmethod
-    def empty(cls, none: Shift) -> "Memory":
-        return cls(jax.tree.map(lambda x: jnp.stack([x] * _REMEMBERED), none), jnp.int32(0))
+    def starting_with(cls, known: Sequence[Shift], none: Shift) -> "Memory":
+        places = [*known, *[none] * (_REMEMBERED - len(known))]
+        return cls(jax.tree.map(lambda *each: jnp.stack(each), *places), jnp.int32(len(known)))
 
     @property
     def latest(self) -> Int[Array, ""]:
@@ -63,6 +67,12 @@ class Recollection(NamedTuple):
     loaded: Int[Array, ""]  # the number of the shift that the inner stages' states are of
 
 
+def shifts_in(state: Any) -> dict[str, np.ndarray]:
+    """Returns the shifts that a method's state remembers, as a taught model stores them."""
+    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, Memory))
+    return next((as_arrays(part.shifts) for part in parts if isinstance(part, Memory)), {})
+
+
 def _no_shift(now: Now, inner: Inner) -> Shift:
     return Shift.none(now.frozen.statistics, inner.source_weights(now))
 
@@ -73,7 +83,9 @@ class Recall(Stage):
     saved_as, flag, statistics = "auto", "--drift auto", (SIGNATURE, PATCHES)
 
     def init(self, now: Now, inner: Inner) -> Recollection:
-        return Recollection(Memory.empty(_no_shift(now, inner)), jnp.int32(0))
+        none = _no_shift(now, inner)
+        memory = Memory.starting_with(known_shifts(now.frozen.statistics, none), none)
+        return Recollection(memory, jnp.int32(0))
 
     def step(self, own: Recollection, now: Now, inner: Inner) -> tuple[Recollection, Done]:
         memory, drift, scene = own.memory, now.reports[Drift], now.reports[Scene]
