@@ -192,3 +192,16 @@ def stored_auto(tmp_path, monkeypatch):
     """Works in a copy of what `tests/data/make_auto.py` wrote."""
     monkeypatch.chdir(folder := shutil.copytree(samples.DATA / "stored/2/auto", tmp_path / "auto"))
     return folder
+
+
+@pytest.fixture(scope="session")
+def _shifted(world, tmp_path_factory):
+    from tests.taught import make_shifted  # which needs this module
+
+    return make_shifted(tmp_path_factory.mktemp("shifted"), world.model)
+
+
+@pytest.fixture
+def shifted(_shifted, tmp_path):
+    """A model of four colours, and a fresh copy of its run under another camera."""
+    return _shifted._replace(run=shutil.copytree(_shifted.run, tmp_path / "run"))

@@ -12,11 +12,11 @@ LAYERS = [
     {"core"},
     {"models", "data"},
     {"stats"},
-    {"losses"},
+    {"losses", "teaching"},
     {"methods"},
     {"stored"},
     {"engine"},
-    {"assembly", "reports"},
+    {"assembly", "reports", "web"},
     {"commands", "api"},
     {"cli"},
 ]

@@ -11,6 +11,8 @@ from attent_jax.models.load import load_checkpoint
 from attent_jax.stored.statistics import load_statistics
 from tests import samples
 from tests.families import FAMILIES
+from tests.scored import write_rows
+from tests.taught import coloured, save
 from tests.world import scenes
 
 
@@ -29,7 +31,32 @@ def test_the_head_is_the_optimum_of_its_penalised_loss(classes):
 def test_the_accuracy_is_of_images_that_the_head_has_not_seen():
     rng = np.random.default_rng(0)
     fit = fit_head(rng.normal(size=(200, 300)), np.arange(200) % 4, seed=0)  # easy to memorise
-    assert fit.held_out == 40 and fit.accuracy < 45
+    assert (
+        len(fit.held_out) == 40 and np.mean(fit.probabilities.argmax(1) == fit.held_out % 4) < 0.45
+    )
+
+
+def test_a_head_that_reads_the_camera_fails_when_cameras_are_held_out(attent, world, tmp_path):
+    cameras = np.arange(60) % 4  # each has its own colour, and has seen only one class
+    files = [f"cam{camera}_{n}.png" for n, camera in enumerate(cameras)]
+    data = save(tmp_path / "data", files, coloured(cameras, 0))
+    rows = [
+        {"file": f, "label": "ab"[x % 2], "site": x} for f, x in zip(files, cameras, strict=True)
+    ]
+    words = ("finetune", "--head-only", "--model", world.model, "--data", data)
+    words += ("--labels", write_rows(tmp_path / "labels.csv", rows))
+    heads = []
+    for flags in ((), ("--group-pattern", r"cam(\d)"), ("--group-column", "site")):
+        said = attent(*words, *flags, "--out", out := attent.new_path())
+        heads.append(json.loads((out / "finetuning.json").read_text())["head"])
+    assert heads[0]["held_out_accuracy"] > 90 > 60 > heads[1]["held_out_accuracy"]
+    assert heads[1] == heads[2] and "It takes" in said and "their group of the 4" in said
+    assert "not in the name" in attent.refuses(
+        *words, "--group-pattern", "x", "--out", tmp_path / "x"
+    )
+    assert "--group-column" in attent.refuses(
+        *words, "--group-column", "x", "--out", tmp_path / "x"
+    )
 
 
 @pytest.fixture

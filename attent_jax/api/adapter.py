@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 
 from attent_jax.api.feed import Feed, Status
 from attent_jax.api.functions import PathLike
@@ -22,12 +22,16 @@ from attent_jax.assembly.exporting import (
     write_export,
 )
 from attent_jax.assembly.images import check_bits
+from attent_jax.assembly.taught import lasting_names, with_taught_head
 from attent_jax.core import settings as flags
 from attent_jax.core.errors import InputError
 from attent_jax.core.extras import check_extra
 from attent_jax.core.paths import as_path
+from attent_jax.models.heads.linear import Linear
 from attent_jax.stats.sample import check_sample
 from attent_jax.stored.adapters import write_snapshot
+
+_MOST_QUESTIONS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +48,12 @@ class _Serving:
     max_streams: int = 64
     autosave: str | None = None
     autosave_every: float = 30.0
+    questions: int = 0
 
     def __post_init__(self) -> None:
         flags.check_range("max_streams", self.max_streams, 0, 100_000)
         flags.check_range("autosave_every", self.autosave_every, 0.01, 86_400)
+        flags.check_range("questions", self.questions, 0, _MOST_QUESTIONS)
 
 
 class _Predictor:
@@ -66,16 +72,40 @@ class _Predictor:
 
     def predict(self, image: Any) -> Answer:
         """Answers a PIL image, a uint8 RGB array, a path, or a file's bytes."""
-        programs = self._feed.programs
-        pixels = pixels_of(image, programs.pipeline)
-        if not (self._knows_depth or programs.pipeline.bit_depth) and (bits := bits_of(image)):
-            check_bits(bits, "bit_depth=")
-            self._knows_depth = True
-        p = self._service.answer(self._feed, pixels)
+        p, names = self._service.answer(self._feed, self._pixels(image))
         if np.isnan(p).any():  # the argmax would be class 0
             raise FloatingPointError("the logits are not finite: `reset`, and give a lower lr")
         index = int(p.argmax())
-        return Answer(index, programs.class_names[index], float(p[index]), p)
+        return Answer(index, names[index], float(p[index]), p)
+
+    def _pixels(self, image: Any) -> np.ndarray:
+        pipeline = self._feed.programs.pipeline
+        pixels = pixels_of(image, pipeline)
+        if not (self._knows_depth or pipeline.bit_depth) and (bits := bits_of(image)):
+            check_bits(bits, "bit_depth=")
+            self._knows_depth = True
+        return pixels
+
+    def teach(self, image: Any, label: str | int) -> None:
+        """Learns from one labelled image. It acts on the next answers, and is saved.
+
+        Args:
+            image: Whatever `predict` takes, or one of the `questions`.
+            label: A class's name or index. Another name makes a new class.
+
+        Example:
+            for image in stream.questions(10):
+                stream.teach(image, ask_a_person(image))
+        """
+        # One of the questions has been resized and cropped already.
+        is_ours = isinstance(image, np.ndarray) and self._feed.recent.was_asked(image)
+        self._service.teach(self._feed, image if is_ours else self._pixels(image), label)
+
+    def questions(self, count: int) -> list[UInt8[np.ndarray, "side side 3"]]:
+        """Returns up to `count` recent images that are worth a label, as the model saw them."""
+        flags.check_range("the count", count, 1, _MOST_QUESTIONS)
+        programs, now = self._feed.to_save()
+        return self._feed.recent.questions(count, programs, now.taught)
 
     def predict_each(self, images: Iterable[Any]) -> Iterator[Answer]:
         """Answers each before it asks for the next, so the images may never end."""
@@ -106,7 +136,7 @@ class _Predictor:
         self._service.set_frozen(self._feed, False)
 
     def reset(self) -> None:
-        """Forgets all that this stream has learnt, and its counts."""
+        """Forgets all that this stream has learnt, its labels and its counts."""
         self._service.reset(self._feed)
 
     def save(self, path: PathLike) -> None:
@@ -125,11 +155,23 @@ class _Predictor:
         """
         programs, now = self._feed.to_save()
         adapted = programs.method.adapted_weights(programs.source, now.state)
-        check_exportable(adapted, target := target_at(as_path(os.fspath(path))))
+        model, target = programs.checkpoint, target_at(as_path(os.fspath(path)))
+        if taught := now.taught:
+            names = (
+                (*lasting_names(model), *taught.new_names)
+                if taught.new_names
+                else model.class_names
+            )
+            head = Linear(taught.kernel, taught.bias).as_weights()  # type: ignore[arg-type]
+            adapted, model = (
+                adapted | head,
+                with_taught_head(model, taught.kernel, taught.bias, names),
+            )
+        check_exportable(adapted, target)
         reading = (programs.pipeline.resize, programs.source.statistics)
-        check_adapted(
-            run := Exported(programs.checkpoint, adapted, programs.job.settings, *reading), shift
-        )
+        run = Exported(model, adapted, programs.job.settings, *reading)
+        if not taught or now.adapting:  # at rest, a taught head lies on the source's own weights
+            check_adapted(run, shift)
         write_export(run, target)
 
     def warm_up(self) -> None:
@@ -149,6 +191,7 @@ class Adapter(_Predictor):
         max_streams: How many named streams there may be.
         autosave: A folder that keeps every stream's state, and that a restart goes on from.
         autosave_every: The seconds between those saves.
+        questions: How many recent images each stream keeps in memory for `questions`.
         **settings: The flags of `attent adapt` for the model, the method and computing, and
             `preprocess`, `bit_depth` and `seed`. Without a `method`, the recipe is `auto`.
 
@@ -165,13 +208,16 @@ class Adapter(_Predictor):
         max_streams: int = _Serving.max_streams,
         autosave: PathLike | None = None,
         autosave_every: float = _Serving.autosave_every,
+        questions: int = _Serving.questions,
         **settings: Any,
     ) -> None:
-        given: Any = (background, max_streams, autosave, autosave_every)
+        given: Any = (background, max_streams, autosave, autosave_every, questions)
         named = dict(zip(asdict(_Serving()), given, strict=True))
         serving = flags.group_at(flags.checked_keywords(named, _Serving), _Serving)
         folder = None if serving.autosave is None else as_path(serving.autosave)
-        service = Service(programs_for(model, stats, settings), serving.max_streams)
+        service = Service(
+            programs_for(model, stats, settings), serving.max_streams, serving.questions
+        )
         super().__init__(service, DEFAULT_STREAM)
         # The threads know only the service, so an Adapter that is let go of ends them.
         self._close = weakref.finalize(self, service.close)

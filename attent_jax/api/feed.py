@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from attent_jax.api.programs import Programs, Report
+from attent_jax.api.teaching import Recent
 from attent_jax.core.errors import first_line
 from attent_jax.methods.stages.collapse import COLLAPSE_WARNING
 from attent_jax.stored.adapters import Snapshot
+from attent_jax.stored.teaching import Taught
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,8 @@ class Status:
     collapses: int
     failures: int
     last_failure: str | None
+    labels: int = 0
+    accuracy: tuple[float, float, float] | None = None  # in percent, with its 90 % interval
 
 
 class Lesson(NamedTuple):
@@ -39,14 +43,15 @@ class Lesson(NamedTuple):
 
 
 class Feed:
-    def __init__(self, name: str, programs: Programs) -> None:
+    def __init__(self, name: str, programs: Programs, questions: int = 0) -> None:
         self.name, self.programs, self.lock = name, programs, threading.RLock()
         self.given_name = name  # which may hold a password, and never leaves the process
+        self.recent, self.teaching = Recent(questions), threading.Lock()
         self.is_removed = self.was_restored = False
         self._now = Snapshot(programs.first_state)
         self._lesson: Lesson | None = None  # that the learner is at
         self._report: Report | None = None  # of a step that may still be running
-        self._starts = self._failures = 0
+        self._starts = self._failures = self._lessons = 0
         self._last_failure: str | None = None
 
     @property
@@ -77,13 +82,23 @@ class Feed:
         """Returns what differs whenever there is something new to save."""
         with self.lock:
             now = self._now
-            return self._starts, now.answered, now.learnt, len(now.waiting), now.frozen
+            return (
+                self._starts,
+                now.answered,
+                now.learnt,
+                len(now.waiting),
+                now.frozen,
+                self._lessons,
+            )
 
     def status(self) -> Status:
         with self.lock:
             now, failures = self.now(), (self._failures, self._last_failure)
             counts = (now.answered, now.learnt, now.dropped, now.collapses)
-            return Status(now.drift, now.adapting and not self.is_frozen, *counts, *failures)
+            taught: Any = (len(now.taught.labels), now.taught.accuracy) if now.taught else ()
+            return Status(
+                now.drift, now.adapting and not self.is_frozen, *counts, *failures, *taught
+            )
 
     def add(self, pixels: np.ndarray) -> None:
         """Queues an answered image. A full queue loses its oldest, which say least about now."""
@@ -124,6 +139,10 @@ class Feed:
         if is_new:
             log.error("stream %r goes on from its last good state, as %s", self.name, message)
 
+    def set_taught(self, taught: Taught) -> None:
+        with self.lock:
+            self._now, self._lessons = self._now._replace(taught=taught), self._lessons + 1
+
     def set_frozen(self, is_frozen: bool) -> None:
         with self.lock:
             if is_frozen == self.is_frozen:
@@ -136,7 +155,8 @@ class Feed:
 
     def go_on_from(self, programs: Programs, snapshot: Snapshot) -> None:
         """Only `set_frozen` ever ends a freeze."""
-        with self.lock:
+        with self.teaching, self.lock:
+            self.recent.clear()
             snapshot = snapshot._replace(frozen=snapshot.frozen or self.is_frozen)
             self.programs, self._now, self._lesson, self._report = programs, snapshot, None, None
             self._starts += 1

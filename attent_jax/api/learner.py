@@ -91,7 +91,7 @@ class Learner:
         source, before = self._sources[programs], self._moved(lesson.state, self._device)
         with _without_blas_threads(self._libraries) if self._device else nullcontext():
             after, report = jax.block_until_ready(step(lesson._replace(state=before), source))
-        if np.isnan(np.asarray(programs.predict(source, after, lesson.images[0][None]))).any():
+        if np.isnan(np.asarray(programs.predict(source, after, lesson.images[0][None])[0])).any():
             raise FloatingPointError("its logits were not finite; give a lower lr")
         return jax.block_until_ready(self._moved(after, None)), jax.device_get(report)
 

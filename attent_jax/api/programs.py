@@ -16,8 +16,9 @@ from attent_jax.assembly import statistics as source
 from attent_jax.assembly.library import Library
 from attent_jax.assembly.models import CONFIGURATION
 from attent_jax.assembly.plan import Plan, resolve
+from attent_jax.assembly.taught import sample_of
 from attent_jax.core import settings as flags
-from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, Scalar
+from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, Scalar, StepInfo
 from attent_jax.core.errors import InputError
 from attent_jax.core.run_settings import RunSettings
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
@@ -28,6 +29,7 @@ from attent_jax.methods.choice import images_a_step
 from attent_jax.methods.drift import measure_drift
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
+from attent_jax.models.heads.head import Head
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stored.earlier_releases import configurations_with_any_head
 from attent_jax.stored.jobs import Job
@@ -62,17 +64,24 @@ class Programs:
     batch_size: int
     method: Method
     first_state: Any
-    predict: Callable[[Frozen, Any, np.ndarray], Array]  # one image's probabilities
+    # One image's probabilities, and its features if the method gives them.
+    predict: Callable[[Frozen, Any, np.ndarray], tuple[Array, Array | None]]
     learn: Callable[[Frozen, Any, np.ndarray], tuple[Any, Report]]
     watch: Callable[[Frozen, np.ndarray], Report]  # what a frozen stream does in place of a step
     # Why a new stream may not start. A save brings its own resizing, and so may still go on.
     conflict: str | None
+    sample: np.ndarray | None  # the features of clean images, whose answers teaching keeps
 
 
 def _drift(model: Any, frozen: Frozen, images: Images) -> Scalar:
     if SIGNATURE not in frozen.statistics:
         return jnp.float32(jnp.nan)
     return measure_drift(model, frozen, Batch.of(images))
+
+
+def _predict(method: Method, head: Head, *inputs: Any) -> tuple[Array, Array | None]:
+    info = method.answer(*inputs) if method.answer else StepInfo(method.predict(*inputs), {})
+    return head.probabilities(info.logits)[0], None if info.features is None else info.features[0]
 
 
 def _learn(
@@ -134,8 +143,9 @@ def _compiled(plan: Plan) -> Programs:
         compute.batch_size,
         method,
         first_state=jax.jit(lambda frozen: strongly_typed(method.init(frozen)))(frozen),
-        predict=jax.jit(lambda *inputs: head.probabilities(method.predict(*inputs))[0]),
+        predict=jax.jit(partial(_predict, method, head)),
         learn=jax.jit(partial(_learn, network, method, choice.settings.method != "source")),
         watch=jax.jit(lambda *inputs: Report(_drift(network, *inputs))),
         conflict=conflict if choice.statistics else None,
+        sample=sample_of(statistics),
     )

@@ -3,15 +3,18 @@
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from attent_jax.api.autosave import Autosave
 from attent_jax.api.feed import Feed, Lesson
 from attent_jax.api.learner import Learner, step
 from attent_jax.api.programs import Programs
 from attent_jax.api.stream_names import public_name
+from attent_jax.api.teaching import Question, class_of, with_label
 from attent_jax.core.errors import InputError
 from attent_jax.core.settings import Preprocess
 from attent_jax.stored.adapters import Snapshot, preprocess_of_snapshot, read_snapshot
@@ -20,11 +23,21 @@ DEFAULT_STREAM = "default"
 _LONGEST_NAME = 200
 
 
+class Answered(NamedTuple):
+    probabilities: np.ndarray
+    class_names: tuple[str, ...]  # with any that were taught
+
+
 class Service:
-    def __init__(self, programs: Callable[[Preprocess | None], Programs], max_streams: int) -> None:
+    def __init__(
+        self,
+        programs: Callable[[Preprocess | None], Programs],
+        max_streams: int,
+        questions: int = 0,
+    ) -> None:
         """`programs` takes the resizing that a save began with, or None for a new stream."""
-        self._programs, self._max_streams = programs, max_streams
-        self._feeds = {DEFAULT_STREAM: Feed(DEFAULT_STREAM, self._programs(None))}
+        self._programs, self._max_streams, self._questions = programs, max_streams, questions
+        self._feeds = {DEFAULT_STREAM: Feed(DEFAULT_STREAM, self._programs(None), questions)}
         self._lock = threading.Lock()
         self._learner: Learner | None = None
         self._autosave: Autosave | None = None
@@ -64,7 +77,7 @@ class Service:
                     f"there are {self._max_streams} named streams already, and no room for "
                     f"{name!r}: remove one, or give a higher max_streams"
                 )
-            return self._feeds.setdefault(name, Feed(name, self._programs(None)))
+            return self._feeds.setdefault(name, Feed(name, self._programs(None), self._questions))
 
     def remove(self, feed: Feed) -> None:
         if feed.name == DEFAULT_STREAM:
@@ -88,22 +101,38 @@ class Service:
     def set_frozen(self, feed: Feed, is_frozen: bool) -> None:
         """Saves at once, so that no restart finds the stream as it was before."""
         feed.set_frozen(is_frozen)
+        self._save_now(feed)
+
+    def teach(self, feed: Feed, pixels: np.ndarray, label: object) -> None:
+        """The stream goes on answering meanwhile. With autosave, the label is on the disk after."""
+        with feed.teaching:
+            with feed.lock:
+                programs, now = feed.programs, feed.now()
+            understood = class_of(label, programs, now.taught)
+            features = programs.predict(programs.source, now.state, pixels[None])[1]
+            if features is None or not np.isfinite(features).all():
+                raise InputError("the method gives no finite features to teach from: use another")
+            example, recent = Question(pixels, np.array(features)), feed.recent.features(now.taught)
+            feed.set_taught(with_label(now.taught, example, understood, programs, recent))
+        self._save_now(feed)
+
+    def _save_now(self, feed: Feed) -> None:
         if self._autosave is not None and self._autosave.is_running:
             self._autosave.save(feed)
 
-    def answer(self, feed: Feed, pixels: np.ndarray) -> np.ndarray:
-        """Returns the image's probabilities, and queues it to be learnt from."""
+    def answer(self, feed: Feed, pixels: np.ndarray) -> Answered:
+        """Answers the image, and queues it to be learnt from."""
         if feed.programs.conflict and not feed.was_restored:
             raise InputError(feed.programs.conflict)
         if self._learner is None:
             with feed.lock:  # calls take turns, so that the answers are those of `adapt`
-                probabilities = _predict(feed, pixels)
+                answered = _predict(feed, pixels)
                 while lesson := feed.take():
                     _start_a_step(feed, lesson)
         else:
-            probabilities = _predict(feed, pixels)
+            answered = _predict(feed, pixels)
             self._learner.wake()
-        return probabilities
+        return answered
 
     def warm_up(self) -> None:
         conflict = self._programs(None).conflict
@@ -122,12 +151,19 @@ class Service:
                     self._learner.checked_step(lesson)
 
 
-def _predict(feed: Feed, pixels: np.ndarray) -> np.ndarray:
+def _predict(feed: Feed, pixels: np.ndarray) -> Answered:
     with feed.lock:
-        programs, state = feed.programs, feed.now().state
-    probabilities = np.asarray(programs.predict(programs.source, state, pixels[None]))
+        programs, now = feed.programs, feed.now()
+    probabilities, features = jax.device_get(
+        programs.predict(programs.source, now.state, pixels[None])
+    )
     feed.add(pixels)
-    return probabilities
+    # A copy, because a view would keep the device's buffer alive.
+    feed.recent.add(pixels, None if features is None else features.copy())
+    if (taught := now.taught) is None:
+        return Answered(probabilities, programs.class_names)
+    names = programs.class_names + taught.new_names
+    return Answered(softmax(features @ taught.kernel + taught.bias), names)
 
 
 def _start_a_step(feed: Feed, lesson: Lesson) -> None:

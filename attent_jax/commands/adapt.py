@@ -14,6 +14,7 @@ from attent_jax.core.progress import say
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.reports.choices import in_a_sentence
 from attent_jax.reports.outcomes import outcome
 from attent_jax.stored.jobs import Job
@@ -64,7 +65,13 @@ def adapt(settings: Adapt) -> None:
             say(f"{segment['corruption'] or 'clean'}: {outcome(segment)}")
     if "choices" in result:
         say(in_a_sentence(result["choices"]))
+    run = shlex.quote(settings.out)
     if result["error"] is None and plan.choice.settings.method != "source":
-        say(f"To see whether it helped: attent score {shlex.quote(settings.out)}")
+        say(f"To see whether it helped: attent score {run}")
+    if result.get("choices", {}).get("shifts") and not head_of(plan.checkpoint).is_multi_label:
+        say(
+            "The images have shifted, and adapting alone may win little back. 30 labels tell how "
+            f"accurate the model is, and teach it: attent label {run}"
+        )
     state = "is" if worked else "was already finished, and is"
     say(f"{task.title}: {outcome(result)}. The run {state} in {workspace.out}")

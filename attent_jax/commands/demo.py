@@ -12,7 +12,7 @@ from PIL import Image
 
 from attent_jax.assembly.images import open_images
 from attent_jax.commands.adapt import adapt
-from attent_jax.commands.options import Adapt, Demo, Score
+from attent_jax.commands.options import Adapt, Demo, GivenLabels, Score
 from attent_jax.commands.score import score
 from attent_jax.core.errors import InputError
 from attent_jax.core.progress import say
@@ -51,7 +51,7 @@ def demo(settings: Demo) -> None:
     say("", "Its own answers to the clean photos stand in for labels.")
     labels = folder / "clean_answers.csv"
     write_csv(labels, ("file", "label"), zip(clean.files, clean.answers, strict=True))
-    score(Score(str(folder / "run"), labels=str(labels), first_label=0))
+    score(Score(str(folder / "run"), given=GivenLabels(str(labels), first_label=0)))
 
     lost, still = (np.array(x.answers) != np.array(clean.answers) for x in (unadapted, adapted))
     save_recovery_figure(lost, still, settings.corrupt, folder.with_suffix(".png"))

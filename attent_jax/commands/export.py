@@ -28,7 +28,6 @@ from attent_jax.core.extras import check_extra
 from attent_jax.core.offers import Offer, check_needs
 from attent_jax.core.paths import as_path, local_copy
 from attent_jax.core.progress import progress, say
-from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
 from attent_jax.core.settings import (
     ComputeSettings,
     DataSettings,
@@ -94,7 +93,7 @@ def _of_run(settings: Export, target: Target) -> tuple[Exported, OpenedData | No
     check_exportable(adapted, target)
     data = _data_to_check(settings.check, run.settings.reading)
     checkpoint = with_classes(run.checkpoint, subset) if subset else run.checkpoint
-    exported = Exported(checkpoint, adapted, run.result["settings"], _resize_of(run), {})
+    exported = Exported(checkpoint, adapted, run.result["settings"], run.resize, {})
     check_adapted(exported, settings.shift)
     stats, preprocess = settings.stats or run.settings.stats, run.settings.reading.preprocess
     return _with_drift(exported, settings, target, stats, preprocess), data
@@ -142,13 +141,6 @@ def _drift_statistics(exported: Exported, path: str | None, preprocess: str | No
     if conflict := source.resizing_conflict(statistics, preprocess, pipeline, resizing):
         raise InputError(conflict)
     return source.needed_arrays(statistics, frozenset({SIGNATURE}))
-
-
-def _resize_of(run: FinishedRun) -> Resize | None:
-    """The paper's protocol squashes small images, and crops photos."""
-    if run.result["preprocessing"] == STRAIGHT_RESIZE.describe(run.checkpoint.config.image_size):
-        return STRAIGHT_RESIZE
-    return resize_for(run.settings.reading.preprocess or "checkpoint", run.checkpoint.resize)
 
 
 def _data_to_check(data: str | None, own: DataSettings) -> OpenedData | None:

@@ -13,7 +13,8 @@ from attent_jax.assembly.models import (
 from attent_jax.commands.collect import collecting
 from attent_jax.commands.options import Collect, Finetune
 from attent_jax.commands.training import all_weights, head_only
-from attent_jax.commands.training.model_folder import Start, with_new_head
+from attent_jax.commands.training.groups import groups_of
+from attent_jax.commands.training.model_folder import Start, on_sharing, with_new_head
 from attent_jax.core.errors import InputError
 from attent_jax.core.identity import FINETUNING_FIELDS, identity
 from attent_jax.core.paths import as_path
@@ -26,7 +27,6 @@ from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
 from attent_jax.models.load import STATISTICS_FOLDER
-from attent_jax.stats.sample import SAMPLE_IMAGES
 from attent_jax.stored.jobs import Job, read_job
 from attent_jax.stored.models import MODEL
 from attent_jax.stored.statistics import STATS
@@ -49,12 +49,22 @@ def finetune(settings: Finetune) -> None:
     workspace.check(Job(chosen))
     if settings.training.head_only:
         head_only.check_images(opened, to_class, names, classes)
+    groups_of_images = groups_of(opened.datasets[0], settings)
 
     pretrained = open_weights(settings.model)
     checkpoint = with_new_head(pretrained, settings.model.model, names, classes)
     job = job_for(checkpoint, chosen, opened.fingerprints).without_paths()
     [segment], group = opened.segments_for(checkpoint), all_devices()
-    start = Start(settings, job, checkpoint, segment, check_preprocessing(segment), to_class, group)
+    start = Start(
+        settings,
+        job,
+        checkpoint,
+        segment,
+        check_preprocessing(segment),
+        to_class,
+        group,
+        groups_of_images,
+    )
     task = (head_only if settings.training.head_only else all_weights).as_task(start)
     task = task._replace(tensorboard=settings.tensorboard)
     worked = run_task(task, workspace, settings.execution.checkpoint_every)
@@ -64,15 +74,14 @@ def finetune(settings: Finetune) -> None:
     if not group.leads:
         return
     if settings.training.head_only:
-        done = ("Fitted" if worked else "Already finished:") + f" {head_only.summary(record)}"
+        fitted, details = head_only.summary(record)
+        done = ("Fitted" if worked else "Already finished:") + f" {fitted}"
     else:
         done = ("Trained" if worked else "Already finished:") + f" {settings.training.steps} steps"
-    say(f"{done}. Use --model {workspace.out}")
-    if (statistics := workspace.out / STATISTICS_FOLDER).exists():
-        say(
-            f"{statistics} holds the features of up to {SAMPLE_IMAGES:,} training images, which "
-            "tell much about them. To share the model, share only the files beside that folder."
-        )
+        details = ["To measure its accuracy, run `attent adapt` on other labelled images."]
+    say(f"{done}. Use --model {workspace.out}", *details)
+    if (workspace.out / STATISTICS_FOLDER).exists():
+        say(on_sharing(workspace.out))
 
 
 def _new_classes(

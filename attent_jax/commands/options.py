@@ -87,25 +87,64 @@ class Adapt(RunSettings):
 
 
 @dataclass(frozen=True)
-class Score(Checked):
-    """Say whether a run did better than the unadapted model, with no labels or with a few."""
+class GivenLabels(Checked):
+    """Further labels, beside those in the run's labels.csv"""
 
-    run: str = required("the --out of `adapt`", "RUN", positional=True)
-    other: str | None = optional_positional("compare with this run of the same images", "OTHER")
-    labels: str | None = setting(None, "to_label.csv, partly filled in, or any labels file", "FILE")
+    labels: str | None = setting(None, "a table that labels some or all of the images", "FILE")
     image_column: str | None = setting(None, "the images' column in --labels", "NAME")
     label_column: str | None = setting(None, "the labels' column in --labels", "NAME")
     label_names: str | None = setting(None, "the names of labels that are numbers", "FILE")
     first_label: int | None = setting(None, "whether numbered labels count from 0 or 1", "N", 0, 1)
-    data: str | None = setting(None, "the run's images, if they have moved since", "DIR")
-    model: str | None = setting(None, "the run's model, if it has moved since", "M")
-    classes: str | None = setting(None, "the run's --classes, if that file has moved", "FILE")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("image_column", "label_column", "label_names", "first_label"):
             if self.labels is None and getattr(self, name) is not None:
                 raise InputError(f"{flag_of(name)} says how to read --labels: give that too")
+
+
+@dataclass(frozen=True)
+class Moved:
+    """If the run's inputs have moved"""
+
+    data: str | None = setting(None, "the run's images", "DIR")
+    model: str | None = setting(None, "the run's model", "M")
+    classes: str | None = setting(None, "the run's --classes", "FILE")
+
+
+@dataclass(frozen=True)
+class Label(Checked):
+    """Choose the images of a run that are worth labelling, and label them in a page."""
+
+    run: str = required("the --out of `adapt`", "RUN", positional=True)
+    count: int | None = setting(
+        None, "how many to label (default: 30, or those that still wait)", "N", 1, 1000
+    )
+    no_page: bool = setting(False, "only list them in RUN/labels.csv, to fill in there")
+    examples: str | None = setting(None, "class folders, whose images the page shows", "DIR")
+    port: int = setting(0, "the page's port on this machine (default: a free one)", "N", 0, 65_535)
+    moved: Moved = Moved()
+
+
+@dataclass(frozen=True)
+class Teach:
+    """Teach a model from a run's few labels, and say how accurate it was and now is."""
+
+    run: str = required("the --out of `adapt`", "RUN", positional=True)
+    out: str = required("a new folder for the taught model", "MODEL")
+    stats: str | None = setting(None, "the model's statistics, if the run had none", "STATS")
+    given: GivenLabels = GivenLabels()
+    moved: Moved = Moved()
+
+
+@dataclass(frozen=True)
+class Score:
+    """Say whether a run did better than the unadapted model, with no labels or with a few."""
+
+    run: str = required("the --out of `adapt`", "RUN", positional=True)
+    other: str | None = optional_positional("compare with this run of the same images", "OTHER")
+    given: GivenLabels = GivenLabels()
+    moved: Moved = Moved()
 
 
 @dataclass(frozen=True)
@@ -235,6 +274,10 @@ class Training(Checked):
     """Training (the defaults are the paper's)"""
 
     head_only: bool = setting(False, "fit a linear head on the frozen model, in one pass")
+    group_column: str | None = setting(
+        None, "test that head on unseen groups, such as cameras: their column in --labels", "NAME"
+    )
+    group_pattern: str | None = setting(None, r"or their part of a name, such as cam\d+", "REGEX")
     steps: int | None = setting(None, "default: 1,000, or 2,000 from 100 classes up", "N")
     warmup_steps: int | None = setting(None, "default: a fifth, or a quarter from 100 classes", "N")
     batch_size: int = setting(
@@ -250,6 +293,10 @@ class Training(Checked):
         for name in ("steps", "warmup_steps", "lr", "momentum", "clip_norm") * self.head_only:
             if getattr(self, name) != getattr(Training, name):
                 raise InputError(f"--head-only takes no gradient steps: leave {flag_of(name)} out")
+        groups = [flag_of(x) for x in ("group_column", "group_pattern") if getattr(self, x)]
+        if len(groups) > self.head_only:
+            fix = "give only one of them" if self.head_only else "give --head-only too"
+            raise InputError(f"{' and '.join(groups)}: groups are for testing a fitted head; {fix}")
         check_range("--steps", self.steps, 1, _MOST_IMAGES // self.batch_size)
         check_range("--warmup-steps", self.warmup_steps, 0, (self.steps or _MOST_IMAGES) - 1)
 
@@ -331,6 +378,8 @@ class Corrupt(Checked):
 COMMANDS = (
     Demo,
     Adapt,
+    Label,
+    Teach,
     Score,
     Drift,
     Export,

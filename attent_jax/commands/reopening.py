@@ -13,9 +13,11 @@ from attent_jax.assembly.images import OpenedData, in_arrival_order, open_images
 from attent_jax.assembly.library import Library, corruptions_of
 from attent_jax.assembly.models import CONFIGURATION, model_fingerprints, open_model, zero_shot
 from attent_jax.assembly.plan import Plan, resolve
+from attent_jax.assembly.statistics import fitting_statistics, read_statistics
 from attent_jax.commands.options import Adapt
 from attent_jax.core.errors import DoubtError, InputError
 from attent_jax.core.paths import as_path, is_remote
+from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
 from attent_jax.core.run_settings import RunSettings
 from attent_jax.core.settings import (
     PATH_SETTINGS,
@@ -25,16 +27,18 @@ from attent_jax.core.settings import (
     ScoringSettings,
     group_at,
 )
-from attent_jax.data.batches import Unreadable, attempt, map_ahead
+from attent_jax.data.batches import Segment, Unreadable, attempt, map_ahead
 from attent_jax.data.corruptions.catalogue import Corruption
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.decode import SEVERAL_PAGES
 from attent_jax.data.labels.beside import NO_TABLE
 from attent_jax.data.labels.matching import match_label_sets, match_labels
+from attent_jax.data.pipeline import resize_for
 from attent_jax.data.splits import NO_SPLITS
 from attent_jax.data.streams import arrange
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.catalogue import head_of
+from attent_jax.stats.statistics import Statistics
 from attent_jax.stored.earlier_releases import configurations_with_any_head
 from attent_jax.stored.runs import PREDICTIONS, read_finished
 from attent_jax.stored.tables import read_table
@@ -206,27 +210,56 @@ class FinishedRun:
             for name, _, severity in (x.rpartition(":") for x in names if x)
         ]
 
+    @property
+    def resize(self) -> Resize | None:
+        """The paper's protocol squashes small images, and crops photos."""
+        if self.result["preprocessing"] == STRAIGHT_RESIZE.describe(
+            self.checkpoint.config.image_size
+        ):
+            return STRAIGHT_RESIZE
+        return resize_for(self.settings.reading.preprocess or "checkpoint", self.checkpoint.resize)
+
+    @cached_property
+    def statistics(self) -> Statistics | None:
+        """Those that the run was given, or else any that come with its model."""
+        path = self.settings.stats
+        return fitting_statistics(self.checkpoint, read_statistics(path), path, self.resize)
+
+    @property
+    def has_adapted(self) -> bool:
+        """Whether any image's features may differ from the source model's."""
+        if "choices" in self.result:
+            return set(self.result["choices"]["steps"]) - {"source"} != set()
+        return self.settings.method.method != "source"
+
     def unadapted(self) -> Plan:
         """Returns the plan of the same run with the source model."""
         source, plain = MethodSettings("source"), ScoringSettings()
         settings = replace(self.settings, method=source, scoring=plain, stats=None)
         return resolve(settings, _Reopened(self.checkpoint, self.images))
 
-    def pixels_at(self, rows: Sequence[int]) -> Iterator[np.ndarray | None]:
-        """Yields the images of these rows of predictions.csv, as the model saw them."""
+    @cached_property
+    def _places(self) -> list[tuple[Segment, int]]:
         run, skipped = self.settings, {image["file"] for image in self.result["unreadable"]}
         stream = arrange(self.images.segments_for(self.checkpoint), run.stream, run.reading.seed)
-        places = [
+        return [
             (segment, index)
             for segment in stream
             for index in segment.order.tolist()
             if not skipped or segment.dataset.record(index).name not in skipped
         ]
 
-        def pixels(row: int) -> np.ndarray | None:
-            segment, index = places[row]
+    def place_of(self, row: int) -> tuple[Segment, int]:
+        """Returns where in the data the image of a row of predictions.csv lies."""
+        return self._places[row]
+
+    def pixels_at(self, rows: Sequence[int]) -> Iterator[np.ndarray | None]:
+        """Yields the images of these rows of predictions.csv, as the model saw them."""
+
+        def pixels(place: tuple[Segment, int]) -> np.ndarray | None:
+            segment, index = place
             record = segment.dataset.record(index)
             found = attempt(lambda: segment.pipeline.pixels(record, index), record, True)
             return None if isinstance(found, Unreadable) else found
 
-        return map_ahead(pixels, rows, ahead=16)
+        return map_ahead(pixels, list(map(self.place_of, rows)), ahead=16)

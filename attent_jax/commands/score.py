@@ -1,12 +1,17 @@
 """`attent score`: did a run help?"""
 
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from attent_jax.assembly.taught import sample_of
 from attent_jax.commands.options import Score
 from attent_jax.commands.reopening import FinishedRun
+from attent_jax.commands.run_features import RunFeatures
+from attent_jax.commands.run_labels import RunLabels
 from attent_jax.commands.runs import as_task
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
@@ -20,6 +25,7 @@ from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
 from attent_jax.models.heads.catalogue import SIGMOIDS, SOFTMAX
+from attent_jax.reports.teaching import of_the_run
 from attent_jax.reports.verdict import to_label
 from attent_jax.reports.verdict.answers import (
     Answer,
@@ -29,12 +35,13 @@ from attent_jax.reports.verdict.answers import (
     aligned,
     read_answers,
 )
-from attent_jax.reports.verdict.judging import Judgement, judge
+from attent_jax.reports.verdict.judging import FEWEST_LABELS, Judgement, judge
 from attent_jax.reports.verdict.kept_labels import labels_for, to_keep
-from attent_jax.reports.verdict.naming import names_of, word_for_neither
+from attent_jax.reports.verdict.naming import names_of
 from attent_jax.reports.verdict.page import (
     MOST_CARDS,
     REPORT,
+    Wording,
     as_pictures,
     earlier_pictures,
     report_page,
@@ -42,60 +49,102 @@ from attent_jax.reports.verdict.page import (
 from attent_jax.stored.runs import BASELINE, RESULT, RUN, STEPS
 from attent_jax.stored.scores import SCORE, read_score, write_score
 from attent_jax.stored.tables import read_table
+from attent_jax.teaching.accuracy import Accuracy
+from attent_jax.teaching.lesson import learn
 
 log = logging.getLogger(__name__)
 
 
 def score(settings: Score) -> None:
-    moved = {name: getattr(settings, name) for name in ("data", "model", "classes")}
-    run = FinishedRun(settings.run, moved)
+    run, given = FinishedRun(settings.run, vars(settings.moved)), settings.given
     other = None if settings.other is None else FinishedRun(settings.other, {})
-    numbering = read_numbering(settings.label_names, settings.first_label)
-    if settings.labels is not None and not as_path(settings.labels).exists():
-        raise InputError(f"--labels {settings.labels} does not exist: check the path")
-    earlier = read_score(run.folder / SCORE)
-    ours = read_answers(run.folder, run.result)
+    numbering = read_numbering(given.label_names, given.first_label)
+    if given.labels is not None and not as_path(given.labels).exists():
+        raise InputError(f"--labels {given.labels} does not exist: check the path")
+    earlier, own = read_score(run.folder / SCORE), RunLabels(run)
+    ours, of_sheet = own.answers, _labels_of_sheet(own)
     comparison = Comparison(ours, _of_other(run, other, ours) if other else _baseline(run))
 
     class_names, pictures = _class_names_and_pictures(run, comparison.changes)
     names, kept = names_of(comparison, class_names), earlier.get("labels", {})
-    if settings.labels is None:
-        own = {file: x for file, x in zip(ours.files, ours.labels, strict=True) if x}
-        labels = labels_for(comparison, kept) if kept else own
+    if given.labels is None:
+        labels = {file: x for file, x in zip(ours.files, ours.labels, strict=True) if x}
+        labels |= labels_for(comparison, kept) | of_sheet
     else:
-        columns, model = Columns(settings.image_column, settings.label_column), run.checkpoint
-        table = LabelsFile(as_path(settings.labels), columns)
+        columns, model = Columns(given.image_column, given.label_column), run.checkpoint
+        table = LabelsFile(as_path(given.labels), columns)
         classes = to_label.Classes(model.class_names, model.config.classes, _is_multi_label(run))
-        labels = to_label.read_some_labels(table, numbering, comparison, names, classes)
-        _check_gaps(table.path, comparison.changes, labels)
-        kept = to_keep(labels, comparison, kept)
-    judgement = judge(comparison, labels, _obstacle_to_estimating(run, other))
+        of_file = to_label.read_some_labels(table, numbering, comparison, names, classes)
+        kept = kept | to_keep(of_file, comparison, kept)
+        labels = labels_for(comparison, kept) | of_sheet | of_file
+        listed_changes = [change for change in comparison.changes if change.file not in of_sheet]
+        _check_gaps(table.path, listed_changes, labels, bool(of_file))
+    judgement = judge(comparison, labels, _obstacle_to_estimating(run, other), list(of_sheet))
     if earlier.get("labels_used") and "labels" not in earlier and not judgement.labels_used:
         return _leave_as_measured(run.folder, earlier, settings.other or "baseline")
 
-    texts = {
-        "title": f"This run, compared with {'another run' if other else 'the unadapted model'}",
-        "ours": "this run",
-        "baseline": "other run" if other else "unadapted",
-        "neither": word_for_neither(class_names or list(names.values())),
-    }
-    steps = read_table(run.folder / STEPS, ["images"])
-    page = report_page(comparison, judgement, names, labels, pictures, steps, texts)
-    rows = [to_label.row_of(change, comparison, names) for change in comparison.changes]
+    # Nobody labels an image twice.
+    rows = [
+        to_label.row_of(x, comparison, names) for x in comparison.changes if x.file not in of_sheet
+    ]
     listed = to_label.write_list(run.folder, rows, lists := earlier.get("lists", {}))
+    accuracy = _accuracy(own, labels, bool(of_sheet))
+    on_accuracy = "" if accuracy is None else of_the_run(accuracy)
+    wording = Wording(other is None, on_accuracy, _next_step("RUN", run, labels))
+    steps = read_table(run.folder / STEPS, ["images"])
     with replacing(run.folder / REPORT) as file:
-        file.write(page)
-    remembered = {"lists": lists | {listed.path.name: listed.digest}, "labels": kept}
-    write_score(run.folder / SCORE, judgement.as_json(settings.other or "baseline") | remembered)
+        file.write(report_page(comparison, judgement, names, labels, pictures, steps, wording))
+    stored = judgement.as_json(settings.other or "baseline")
+    stored |= {"accuracy": accuracy and accuracy.as_json()}
+    stored |= {"lists": lists | {listed.path.name: listed.digest}, "labels": kept}
+    write_score(run.folder / SCORE, stored)
 
-    say(judgement.in_a_sentence(), f"The report is {run.folder / REPORT}")
-    if listed.is_edited and settings.labels is None and not kept:
+    say(judgement.in_a_sentence(), *[on_accuracy] * bool(on_accuracy))
+    say(f"The report is {run.folder / REPORT}")
+    if listed.is_edited and given.labels is None and not kept:
         say(f"{listed.path} has been edited. To use its labels, give it with --labels.")
     elif judgement.basis != "exact":
-        first = "the first 30 images" if len(rows) > 30 else "the changed images"
+        first = "the first 30 images" if len(rows) > 30 else "the images"
         which = "more images" if judgement.labels_used else first
-        say(f"To narrow it down, label {which} there or in {listed.path}, and give it to --labels.")
+        say(f"To narrow the gain down, label {which} in {listed.path}, and give it to --labels.")
+    return say(_next_step(shlex.quote(settings.run), run, labels))
+
+
+def _labels_of_sheet(own: RunLabels) -> dict[str, Answer]:
+    """Returns those of labels.csv, in the order of asking. Without any, no model is needed."""
+    texts = own.sheet.read()
+    if not any(texts.values()):
+        return {}
+    found, count = own.understand(texts).classes, own.run.checkpoint.config.classes
+    return {
+        own.files[n]: to_label.as_answer(found[x], count) for n, x in texts.items() if x in found
+    }
+
+
+def _accuracy(own: RunLabels, labels: Mapping[str, Answer], has_sheet: bool) -> Accuracy | None:
+    """It is exact if every image has a label, and otherwise what `teach` gives as "before"."""
+    if len(labels) == len(own.files):
+        pairs = zip(own.answers.files, own.answers.answers, strict=True)
+        share = sum(labels[file] == answer for file, answer in pairs) / len(own.answers.files)
+        return Accuracy(share, share, share)
+    if not has_sheet or len((known := own.known()).classes) < FEWEST_LABELS:
+        return None
+    features = RunFeatures(own)
+    with suppress(InputError):  # a verdict needs no statistics, which may have moved
+        if features.are_kept and (sample := sample_of(own.run.statistics)) is not None:
+            return learn(features.evidence(known, sample, is_kept=True)[0]).before
     return None
+
+
+def _next_step(name: str, run: FinishedRun, labels: Mapping[str, Answer]) -> str:
+    if _is_multi_label(run):
+        return f"`attent score {name} --labels FILE` measures the gain from the list's labels."
+    if len(labels) >= FEWEST_LABELS:
+        return f"`attent teach {name} --out MODEL` teaches the model from the labels."
+    return (
+        f"`attent label {name}` asks for 30 labels. They tell how accurate the model is, and "
+        "`attent teach` then learns from them."
+    )
 
 
 def _leave_as_measured(folder: Path, earlier: Mapping[str, Any], compared_with: str) -> None:
@@ -190,11 +239,13 @@ def _class_names_and_pictures(
         return names, pictures
 
 
-def _check_gaps(path: Path, changes: Sequence[Change], labels: Mapping[str, Answer]) -> None:
+def _check_gaps(
+    path: Path, changes: Sequence[Change], labels: Mapping[str, Answer], has_any: bool
+) -> None:
     labelled = [n for n, change in enumerate(changes) if change.file in labels]
-    if changes and not labelled:
+    if changes and not has_any:
         raise InputError(
-            f"{path} labels no image whose answer changed: fill in its column of labels, name that "
+            f"{path} labels no image: fill in its column of labels, name that "
             "column with --label-column, or leave --labels out"
         )
     if gaps := [x.file for x in changes[: max(labelled, default=0)] if x.file not in labels]:

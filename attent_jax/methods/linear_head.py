@@ -15,16 +15,22 @@ class Fit(NamedTuple):
     kernel: Float[np.ndarray, "width classes"]
     bias: Float[np.ndarray, "classes"]
     penalty: float
-    held_out: int
-    accuracy: float  # in percent
+    held_out: Int[np.ndarray, "tested"]  # the images that were answered without their labels
+    probabilities: Float[np.ndarray, "tested classes"]
 
 
 def fit_head(
-    features: Float[np.ndarray, "images width"], labels: Int[np.ndarray, "images"], seed: int
+    features: Float[np.ndarray, "images width"],
+    labels: Int[np.ndarray, "images"],
+    seed: int,
+    groups: Int[np.ndarray, "images"] | None = None,
 ) -> Fit:
-    """Chooses the penalty on four fifths, tests on the rest, and then fits all the images."""
+    """Chooses the penalty on four fifths, tests on the rest, and then fits all the images.
+
+    With `groups`, every image is tested instead, by a fit that has seen none of its group.
+    """
     from sklearn.linear_model import LogisticRegression  # slow to import
-    from sklearn.model_selection import GridSearchCV, StratifiedKFold
+    from sklearn.model_selection import GridSearchCV, GroupKFold, StratifiedKFold
 
     def folds(count: int, labels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         return list(StratifiedKFold(count, shuffle=True, random_state=seed).split(labels, labels))
@@ -41,11 +47,22 @@ def fit_head(
         LogisticRegression(max_iter=2000), {"C": 1 / _PENALTIES}, scoring="neg_log_loss", cv=inner
     )
     best = search.fit(scaled[seen], labels[seen]).best_estimator_
-    accuracy = 100 * float(best.score(scaled[held_out], labels[held_out]))
+    if groups is None:
+        probabilities = best.predict_proba(scaled[held_out])
+    else:
+        held_out, probabilities = np.arange(len(labels)), np.zeros((len(labels), labels.max() + 1))
+        for seen, unseen in GroupKFold(min(_FOLDS, len(set(groups)))).split(labels, groups=groups):
+            known = np.unique(labels[seen])  # a class may be in one group alone
+            given = (
+                best.fit(scaled[seen], labels[seen]).predict_proba(scaled[unseen])
+                if len(known) > 1
+                else 1
+            )
+            probabilities[np.ix_(unseen, known)] = given
     best.fit(scaled, labels)
 
     kernel, bias = best.coef_.T / scale, best.intercept_
     if len(bias) == 1:  # two classes get one logit, which is the difference of ours
         kernel, bias = np.hstack([-kernel, kernel]) / 2, np.hstack([-bias, bias]) / 2
     kernel, bias = kernel.astype(np.float32), (bias - mean @ kernel).astype(np.float32)
-    return Fit(kernel, bias, float(1 / best.C), len(held_out), accuracy)
+    return Fit(kernel, bias, float(1 / best.C), held_out, probabilities)

@@ -11,6 +11,7 @@ from attent_jax.core.settings import Preprocess
 from attent_jax.core.storage import check_folder, remove_abandoned
 from attent_jax.stored.jobs import Job, difference, settings_to_give
 from attent_jax.stored.states import read_state, read_state_header, write_state
+from attent_jax.stored.teaching import Taught
 
 _KIND = "adapter"
 _FIX = "give a file that `Adapter.save` wrote"
@@ -26,9 +27,10 @@ class Snapshot(NamedTuple):
     learnt: int = 0
     dropped: int = 0
     frozen: bool = False
+    taught: Taught | None = None
 
 
-_FIGURES = Snapshot._fields[2:]  # a save of the first release has the first two
+_FIGURES = Snapshot._fields[2:-1]  # a save of the first release has the first two
 
 
 def _header(path: Path, fix: str) -> dict[str, Any]:
@@ -46,7 +48,10 @@ def write_snapshot(path: Path, job: Job, stream: str, now: Snapshot) -> None:
     header = {"kind": _KIND, **job.without_paths().as_json(), "stream": stream} | {
         x: getattr(now, x) for x in _FIGURES
     }
-    write_state(path, header, now.state, {"waiting": np.array(now.waiting, np.uint8)})
+    described, arrays = now.taught.as_stored() if now.taught else ({}, {})
+    write_state(
+        path, header | described, now.state, arrays | {"waiting": np.array(now.waiting, np.uint8)}
+    )
 
 
 def preprocess_of_snapshot(path: Path) -> Preprocess:
@@ -65,4 +70,6 @@ def read_snapshot(path: Path, job: Job, initial: Any) -> Snapshot:
         raise InputError(f"{path} was saved with {found}: {fix}")
     state, totals = read_state(path, initial, _FIX)
     figures = {name: header[name] for name in _FIGURES if name in header}
-    return Snapshot(state, tuple(totals["waiting"]), **figures)
+    return Snapshot(
+        state, tuple(totals["waiting"]), **figures, taught=Taught.from_stored(header, totals)
+    )

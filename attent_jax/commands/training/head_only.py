@@ -20,6 +20,7 @@ from attent_jax.core.rows import Rows
 from attent_jax.core.settings import ComputeSettings
 from attent_jax.data.batches import stream_order
 from attent_jax.data.labels.matching import ToClass
+from attent_jax.data.labels.new_classes import spellings
 from attent_jax.engine.loop import Step, engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.linear_head import FEWEST_A_CLASS, fit_head
@@ -27,6 +28,7 @@ from attent_jax.models.heads.catalogue import SOFTMAX
 from attent_jax.models.heads.linear import Linear
 from attent_jax.models.load import STATISTICS_FOLDER, load_checkpoint
 from attent_jax.models.parameters import layer_norms
+from attent_jax.reports import teaching as reporting
 from attent_jax.stats.measure import (
     EACH_IMAGES_FEATURES,
     OF_THE_HEAD,
@@ -40,6 +42,7 @@ from attent_jax.stats.statistics import Statistics
 from attent_jax.stored.checkpoints import Tables
 from attent_jax.stored.states import Totals
 from attent_jax.stored.statistics import save_statistics
+from attent_jax.teaching.accuracy import of_a_test
 
 MOST_IMAGES = 100_000  # whose features are held in memory, and in each checkpoint
 
@@ -82,22 +85,35 @@ def as_task(start: Start) -> Task:
     def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
         features = {f"features of step {number}": step.metrics[EACH_IMAGES_FEATURES][step.mask]}
         labels = [start.to_class(label) for label in step.labels.tolist()]
-        return with_step(totals, step, Labels(), settings.model.model) | features, {
-            "labels": labels
-        }
+        tables = {"labels": labels, "ids": step.ids.tolist()}
+        return with_step(totals, step, Labels(), settings.model.model) | features, tables
 
     def write(folder: Path, outcome: Outcome) -> None:
         totals, steps = outcome.progress.totals, range(1, outcome.progress.steps + 1)
         features = np.concatenate([totals[f"features of step {number}"] for number in steps])
         labels, classes = np.array(list(outcome.rows("labels"))), checkpoint.config.classes
         _refuse_rare_classes(labels, checkpoint.class_names, classes, ", in another --out")
-        fit = fit_head(features, labels, settings.reading.seed)
+        groups = None if start.groups is None else start.groups[list(outcome.rows("ids"))]
+        if groups is not None and len(set(groups)) < 2:
+            raise InputError("the images that were read are of one group: raise --limit")
+        fit = fit_head(features, labels, settings.reading.seed, groups)
+        test = of_a_test(fit.probabilities, labels[fit.held_out], groups)
         head = Linear(jnp.asarray(fit.kernel), jnp.asarray(fit.bias)).as_weights()
-        described = {"images": len(labels), "classes": classes, "penalty": fit.penalty}
-        described |= {"held_out_images": fit.held_out, "held_out_accuracy": fit.accuracy}
+        described: dict[str, Any] = {
+            "images": len(labels),
+            "classes": classes,
+            "penalty": fit.penalty,
+        }
+        described |= {
+            "held_out_images": len(fit.held_out),
+            "held_out_accuracy": 100 * test.accuracy.value,
+        }
+        described |= {"held_out_groups": None if groups is None else len(set(groups))}
+        described |= {"interval": test.accuracy.as_json()["interval"]}
+        described |= reporting.described(test, spellings(checkpoint.class_names, classes))
         write_model(start, checkpoint.weights | head, outcome, folder, head=described)
 
-        entries = entries_in(totals) | _of_the_head(head, features, labels)
+        entries = entries_in(totals) | of_the_head(head, features, labels)
         written = identity_of(load_checkpoint(str(folder)))  # whose arrays may be rearranged
         statistics = Statistics(entries, written, "the model that they lie in", start.preprocessing)
         (folder / STATISTICS_FOLDER).mkdir()
@@ -112,7 +128,7 @@ def as_task(start: Start) -> Task:
     )
 
 
-def _of_the_head(
+def of_the_head(
     head: Weights, features: Float[np.ndarray, "images width"], labels: Int[np.ndarray, "images"]
 ) -> dict[str, Entry]:
     """Returns the statistics that depend on the head, for which the features are enough."""
@@ -124,8 +140,16 @@ def _of_the_head(
     return add_batch({}, jax.device_get(measured), len(labels), known)
 
 
-def summary(record: Mapping[str, Any]) -> str:
-    return (
+def summary(record: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """Returns what was fitted, and further lines. An earlier release stored less."""
+    head = record["head"]
+    groups = f", by fits that had not seen their group of the {head.get('held_out_groups')}"
+    tested = groups if head.get("held_out_groups") else " that were first held out"
+    fitted = (
         "a head for {classes} classes on {images} images. Its accuracy was "
-        "{held_out_accuracy:.1f} % on {held_out_images} of them that were first held out"
-    ).format_map(record["head"])
+        "{held_out_accuracy:.1f} % on {held_out_images} of them"
+    ).format_map(head)
+    if "interval" not in head:
+        return fitted + tested, []
+    interval = "The 90 % interval of that accuracy is {:.0f} to {:.0f}.".format(*head["interval"])
+    return fitted + tested, [interval, *reporting.on_mistakes(head)]

@@ -1,10 +1,12 @@
 """The model that `finetune` starts from, and the folder that it leaves."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from attent_jax.assembly.placement import describe_execution
 from attent_jax.commands.options import Finetune
@@ -26,9 +28,10 @@ from attent_jax.models.formats.huggingface_writer import (
 )
 from attent_jax.models.heads.catalogue import SOFTMAX
 from attent_jax.models.heads.linear import BIAS, KERNEL
-from attent_jax.models.load import NPZ_IN_FOLDER
+from attent_jax.models.load import NPZ_IN_FOLDER, STATISTICS_FOLDER
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.network import weight_shapes
+from attent_jax.stats.sample import SAMPLE_IMAGES
 from attent_jax.stored.jobs import Job
 from attent_jax.stored.models import MODEL
 
@@ -43,6 +46,7 @@ class Start(NamedTuple):
     preprocessing: str
     to_class: ToClass
     group: DeviceGroup
+    groups: np.ndarray | None  # of the data set's images, for holding out
 
     @property
     def images_a_forward_pass(self) -> int:
@@ -73,6 +77,25 @@ def with_new_head(
     return replace(new, problem_type=None, text_tower=None)
 
 
+def write_checkpoint(checkpoint: Checkpoint, folder: Path, origin: Mapping[str, Any]) -> None:
+    """Uses transformers' layout if that keeps the features as they are, as the statistics need."""
+    config = checkpoint.config
+    assert isinstance(config, ViTConfig)
+    is_widened = config.layer_scale and config.pooling != "token_and_mean"
+    if is_writable(checkpoint) and not is_widened:
+        write_huggingface(checkpoint, folder)
+    else:
+        write_npz(checkpoint, folder / NPZ_IN_FOLDER, origin)
+
+
+def on_sharing(model: Path) -> str:
+    return (
+        f"{model / STATISTICS_FOLDER} holds the features of up to {SAMPLE_IMAGES:,} training "
+        "images, which tell much about them. To share the model, share only the files beside that "
+        "folder."
+    )
+
+
 def write_model(
     start: Start, weights: Weights, outcome: Outcome, folder: Path, **record: Any
 ) -> None:
@@ -82,10 +105,7 @@ def write_model(
     is_straight = start.preprocessing == STRAIGHT_RESIZE.describe(config.image_size)
     resize = STRAIGHT_RESIZE if is_straight else own or STRAIGHT_RESIZE
     trained = replace(start.checkpoint, weights=weights, resize=resize)
-    if is_writable(trained):
-        write_huggingface(trained, folder)
-    else:
-        write_npz(trained, folder / NPZ_IN_FOLDER, {"settings": start.job.settings})
+    write_checkpoint(trained, folder, {"settings": start.job.settings})
     common = {
         "format_version": MODEL.format_version,
         "preprocessing": start.preprocessing,

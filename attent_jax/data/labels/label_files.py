@@ -44,7 +44,7 @@ def read_labels(table: LabelsFile, files: Sequence[str]) -> tuple[list[str], Num
     if missing := [file for index, file in enumerate(files) if index not in labels.texts]:
         raise InputError(
             f"{table.path} has no label for {len(missing)} of the images, such as {missing[0]}: "
-            "add their rows, or move them away"
+            "add their rows, or move them away. `attent teach` learns from the labels of only a few"
         )
     warn_of_strangers(table.path, labels)
     return [labels.texts[index] for index in range(len(files))], labels.numbering

@@ -5,13 +5,14 @@ takes along what `auto` had learnt, and `Recall` starts with that in its memory.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from attent_jax.core.contracts import SourceStatistics
+from attent_jax.core.contracts import SourceStatistics, Weights
 from attent_jax.methods.evidence import Evidence
 from attent_jax.methods.recolouring import WINDOW
 from attent_jax.methods.stages.reports import Shift
@@ -20,7 +21,6 @@ from attent_jax.methods.stages.reports import Shift
 KNOWN_SHIFTS = _POSITIONS, _PATCHES, _WEIGHTS, _COUNTS = tuple(
     f"shift_{name}" for name in ("positions", "patches", "weights", "counts")
 )
-_MORE_THAN_ANY_LIMIT = 2.0**31  # of --learn-for
 
 
 def as_arrays(shifts: Shift) -> dict[str, np.ndarray]:
@@ -33,14 +33,17 @@ def as_arrays(shifts: Shift) -> dict[str, np.ndarray]:
         return {}
     weights = [each.reshape(len(each), -1) for each in jax.tree.leaves(shifts.weights)]
     counts = [shifts.scenes, shifts.images, shifts.images_learnt, *shifts.evidence]
-    arrays = (shifts.position, shifts.patches, np.hstack(weights), np.stack(counts, axis=1))
+    arrays: Any = (shifts.position, shifts.patches, np.hstack(weights), np.stack(counts, axis=1))
     return {name: each[places] for name, each in zip(KNOWN_SHIFTS, arrays, strict=True)}
 
 
-def left_alone(known: Mapping[str, np.ndarray], source: Mapping[str, np.ndarray]) -> dict:
-    """Returns the same shifts, marked so that `auto` answers them with the `source` weights."""
+def left_alone(known: Mapping[str, np.ndarray], source: Weights) -> dict[str, np.ndarray]:
+    """Returns the same shifts, marked so that `auto` answers them with the `source` weights.
+
+    Their maps have had all their trials, and they have learnt from endlessly many images.
+    """
     counts, flat = np.zeros_like(known[_COUNTS]), np.asarray(ravel_pytree(source)[0])
-    counts[:, 0], counts[:, 1], counts[:, 2] = known[_COUNTS][:, 0], WINDOW, _MORE_THAN_ANY_LIMIT
+    counts[:, 0], counts[:, 1], counts[:, 2] = known[_COUNTS][:, 0], WINDOW, np.inf
     return {**known, _COUNTS: counts, _WEIGHTS: np.tile(flat, (len(counts), 1))}
 
 

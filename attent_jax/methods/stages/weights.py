@@ -89,7 +89,7 @@ class LearnShift(Stage):
             weights=inner.at(done.state).adapted_weights(now),
             images_learnt=shift.images_learnt + learns * now.batch.rows.count(),
         )
-        keeps = adapting & ~tries & (shift.images_learnt > 0)
+        keeps = adapting & ~tries & (shift.images_learnt > 0) & jnp.isfinite(shift.images_learnt)
         choice = jnp.where(keeps, WeightsChoice.KEEP_LEARNT, WeightsChoice.SOURCE)
         done = done.recording(weights_choice=jnp.where(learns, WeightsChoice.LEARN, choice))
         return own, done._replace(reports=now.reporting(learnt).reports)

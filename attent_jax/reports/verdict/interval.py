@@ -5,8 +5,6 @@ confidence sequence for sampling without replacement (Waudby-Smith and Ramdas 20
 that might be true, a gambler bets that the next label will be better than that gain predicts. If it
 is true the game is fair, so the chance of ever winning 40 times the stake is at most 1 in 40. The
 gains at which the gambler does are ruled out, from below and then from above.
-
-page.js has the same sums.
 """
 
 from collections.abc import Sequence

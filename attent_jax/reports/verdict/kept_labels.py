@@ -30,5 +30,5 @@ def labels_for(comparison: Comparison, kept: KeptLabels) -> dict[str, Answer]:
     return {
         file: label if isinstance(label, str) else NO_ANSWER_FITS
         for file, label in kept.items()
-        if isinstance(label, str) or given.get(file, set()) <= set(label)
+        if isinstance(label, str) or (file in given and given[file] <= set(label))
     }

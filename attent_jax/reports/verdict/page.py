@@ -11,20 +11,17 @@ from contextlib import suppress
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from attent_jax.core.storage import digest
 from attent_jax.reports.verdict.answers import Answer, Change, Comparison
 from attent_jax.reports.verdict.judging import Judgement, verdict_on
-from attent_jax.reports.verdict.to_label import COLUMNS, row_of
-from attent_jax.stored.tables import as_cell
 
 REPORT, MOST_CARDS = "report.html", 300
-_SIDE, _PICTURE_BYTES, _LABEL_BYTES = 224, 6_000_000, 2_000_000  # so that it stays under 10 MB
+_SIDE, _PICTURE_BYTES = 224, 6_000_000  # so that it stays under 10 MB
 _POINTS, _CLASSES = 240, 10  # along the stream; on each side of the table
 
 Pixels = UInt8[np.ndarray, "height width 3"]
@@ -57,19 +54,20 @@ def earlier_pictures(report: Path, changes: Sequence[Change]) -> list[str]:
     return [by_file.get(change.file, "") for change in changes[:MOST_CARDS]]
 
 
-def _choices(change: Change, comparison: Comparison, names: Mapping[Answer, str]) -> list[Any]:
-    choices: dict[Answer, dict[str, Any]] = {}
-    for side, run in (("ours", comparison.ours), ("baseline", comparison.baseline)):
+def _answers(
+    change: Change, comparison: Comparison, names: Mapping[Answer, str], label: Answer | None
+) -> list[dict[str, Any]]:
+    found: dict[Answer, dict[str, Any]] = {}
+    for run in (comparison.ours, comparison.baseline):
         for row in change.rows:
-            if (answer := run.answers[row]) and answer not in choices:
-                choices[answer] = {
+            if (answer := run.answers[row]) and answer not in found:
+                found[answer] = {
                     "name": names[answer],
-                    "cell": as_cell(names[answer]),
-                    "side": side,
+                    "isOurs": run is comparison.ours,
                     "confidence": round(float(run.confidences[row]), 2),
-                    "effect": comparison.effect(change, answer),
+                    "isRight": None if label is None else label == answer,
                 }
-    return list(choices.values())
+    return list(found.values())
 
 
 def _stream(comparison: Comparison, steps: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
@@ -116,6 +114,12 @@ def _classes(
     return [{"name": names[x], "before": before[x], "after": after[x], "net": n} for x, n in ends]
 
 
+class Wording(NamedTuple):
+    is_against_source: bool
+    accuracy: str  # a sentence on the run's own accuracy, if the labels tell it
+    next_step: str  # with each command between backticks
+
+
 def report_page(
     comparison: Comparison,
     judgement: Judgement,
@@ -123,47 +127,34 @@ def report_page(
     labels: Mapping[str, Answer],
     pictures: Sequence[str],
     steps: Mapping[str, Sequence[str]],
-    texts: Mapping[str, str],
+    wording: Wording,
 ) -> bytes:
-    """`pictures` are of the first changes. `texts` name the run, its baseline and "neither"."""
-
-    def row(change: Change) -> list[Any]:
-        label = labels.get(change.file)
-        given = {
-            run.answers[n] for run in (comparison.ours, comparison.baseline) for n in change.rows
-        }
-        text = "" if label is None else names[label] if label in given else texts["neither"]
-        return list(map(as_cell, row_of(change, comparison, names, text)))
-
-    changes = comparison.changes
+    """`pictures` are of the first changes."""
     cards = [
-        {"file": x.file, "picture": url, "choices": _choices(x, comparison, names), "row": row(x)}
-        for x, url in zip(changes, pictures, strict=False)
+        {
+            "file": x.file,
+            "picture": url,
+            "answers": _answers(x, comparison, names, labels.get(x.file)),
+        }
+        for x, url in zip(comparison.changes, pictures, strict=False)
     ]
-    # A download must give the page's interval, so it also has the labels of images not shown.
-    later: Any = [row(change) for change in changes[len(cards) :] if change.file in labels]
     contents = {
-        "key": digest([row_of(change, comparison, names) for change in changes]),
-        "texts": texts,
-        "columns": COLUMNS,
+        "other": "the unadapted model" if wording.is_against_source else "the other run",
         "images": comparison.images,
         "changed": comparison.changed,
         "gain": judgement.gain,
-        "isEstimate": judgement.basis == "estimated",
-        "labelsUsed": judgement.labels_used,
-        "isExact": judgement.basis == "exact",
-        "weights": [len(change.rows) for change in changes],
-        "effects": [
-            comparison.effect(x, labels[x.file]) if x.file in labels else None for x in changes
-        ],
+        "basis": judgement.basis,
         "cards": cards,
-        "later": later if len(_as_script(later)) < _LABEL_BYTES else None,
         "stream": _stream(comparison, steps),
         "classes": _classes(comparison, names, labels),
     }
+    question = "Did adapting help?" if wording.is_against_source else "Did this run beat the other?"
     parts = {
+        "question": question,
         "verdict": verdict_on(judgement.gain),
         "sentence": html.escape(judgement.in_a_sentence()),
+        "accuracy": html.escape(wording.accuracy),
+        "next": re.sub("`(.*?)`", r"<code>\1</code>", html.escape(wording.next_step)),
         "data": _as_script(contents),
         "style": _shipped("page.css"),
         "script": _shipped("page.js"),

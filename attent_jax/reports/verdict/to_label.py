@@ -14,9 +14,7 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.storage import replacing
 from attent_jax.data.dataset import Dataset, Numbering
 from attent_jax.data.labels.columns import Columns
-from attent_jax.data.labels.image_names import image_finder
 from attent_jax.data.labels.label_files import (
-    Finder,
     LabelsFile,
     labels_of,
     read_rows,
@@ -24,10 +22,12 @@ from attent_jax.data.labels.label_files import (
 )
 from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import fold
+from attent_jax.data.labels.new_classes import understand
 from attent_jax.data.labels.numbering import with_numbering
 from attent_jax.data.labels.tables import Row, cell_at
 from attent_jax.reports.verdict.answers import NO_ANSWER_FITS, Answer, Change, Comparison
 from attent_jax.reports.verdict.naming import NEITHER_ANSWER, word_for_neither
+from attent_jax.stored.labels import cell_finder, file_as_cell
 from attent_jax.stored.tables import from_cell, write_rows
 
 log = logging.getLogger(__name__)
@@ -41,19 +41,15 @@ class Classes(NamedTuple):
     is_multi_label: bool
 
 
-def row_of(
-    change: Change, comparison: Comparison, names: Mapping[Answer, str], label: str = ""
-) -> list[str]:
-    # A table's reader drops comments, and the space before a cell.
-    file = "./" * change.file.startswith(("# ", " ", "\t")) + change.file
+def row_of(change: Change, comparison: Comparison, names: Mapping[Answer, str]) -> list[str]:
     runs = (comparison.ours, comparison.baseline)
     given = (dict.fromkeys(names[run.answers[row]] for row in change.rows) for run in runs)
-    return [file, label, *(" | ".join(each) for each in given)]
+    return [file_as_cell(change.file), "", *(" | ".join(each) for each in given)]
 
 
-def _finder(files: Sequence[str]) -> Finder:
-    find = image_finder(files)
-    return lambda cell: found if (found := find(from_cell(cell))) is not None else find(cell)
+def as_answer(label: int, classes: int) -> Answer:
+    """No answer of the model fits a class that is new."""
+    return str(label) if label < classes else NO_ANSWER_FITS
 
 
 def _paths(folder: Path) -> Iterator[Path]:
@@ -64,7 +60,7 @@ def _paths(folder: Path) -> Iterator[Path]:
 def _lists(path: Path, rows: Sequence[Row]) -> bool:
     """Returns whether a file that someone has edited still has these images and answers."""
     with suppress(InputError):
-        theirs = read_rows(path, _finder([row[0] for row in rows]))[1:]
+        theirs = read_rows(path, cell_finder([row[0] for row in rows]))[1:]
         listed = {tuple(from_cell(cell_at(row, n)) for n in (0, 2, 3)) for row in theirs}
         return listed >= {(row[0], row[2].strip(), row[3].strip()) for row in rows}
     return False
@@ -120,7 +116,7 @@ def _of_other_answers(
         image
         for place in (2, 3)
         for image, cell in cell_of(COLUMNS[place]).items()
-        if image in expected and fold(from_cell(cell)) != fold(expected[image][place])
+        if image not in expected or fold(from_cell(cell)) != fold(expected[image][place])
     }
 
 
@@ -133,11 +129,12 @@ def read_some_labels(
 ) -> dict[str, Answer]:
     """Returns the label of each file that has one. Names, ids and indices may be mixed."""
     files = list(dict.fromkeys(comparison.ours.files))
-    rows = read_rows(table.path, find := _finder(files))
+    rows = read_rows(table.path, find := cell_finder(files))
     is_ours = any(set(map(fold, COLUMNS)) <= set(map(fold, row)) for row in rows[:5])
-    if is_ours:
-        if not comparison.changes:
-            return {}
+    is_sheet = any(list(map(fold, row[:2])) == ["file", "label"] for row in rows[:5])
+    if is_ours and not comparison.changes:
+        return {}
+    if is_ours or is_sheet:
         columns = Columns(table.columns.image or "file", table.columns.label or "label")
         table = table._replace(columns=columns)
     found = labels_of(table, rows, files, find)
@@ -149,13 +146,18 @@ def read_some_labels(
     meanings |= {text: NO_ANSWER_FITS for text in texts.values() if fold(text) in for_neither}
     rest = sorted(set(texts.values()) - meanings.keys())
     numbers, words = ([x for x in rest if x.isdecimal() == kind] for kind in (True, False))
-    meanings |= _as_classes(words, Numbering(), Numbering(), classes)
+    if classes.is_multi_label:
+        meanings |= _as_classes(words, Numbering(), Numbering(), classes)
+    else:
+        known = [text for text in texts.values() if meanings.get(text, "").isdecimal()]
+        named = understand([*words, *known], classes.names, classes.total).classes
+        meanings |= {x: as_answer(named[x], classes.total) for x in words if x in named}
     # The list shows no numbers, so there is no doubt where its user starts to count.
     is_plain = is_ours and numbering == Numbering() and not any(map(str.isdecimal, names.values()))
     meanings |= _as_classes(
         numbers, found.numbering, Numbering(first=0) if is_plain else numbering, classes
     )
-    labels = {image: meanings[text] for image, text in texts.items()}
+    labels = {image: meanings[text] for image, text in texts.items() if text in meanings}
 
     if is_ours and NO_ANSWER_FITS in labels.values():
         places = {file: image for image, file in enumerate(files)}

@@ -1,0 +1,1 @@
+"""Learning from a few labels. Arrays go in and come out, and nothing here reads a file."""

@@ -1,0 +1,113 @@
+"""One lesson: fit the labels, and judge the result by cross-validation."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import softmax
+
+from attent_jax.teaching.accuracy import Accuracy, Answers, Assessment, assess, estimate
+from attent_jax.teaching.fitting import Change, Fitter, Strength
+from attent_jax.teaching.seen import Labels, Logits, Seen
+
+FEWEST_LABELS, MOST_LABELS = 5, 10_000
+
+_FOLDS, _FOLDS_OF_MANY, _MANY_LABELS = 10, 3, 200
+_STEPS = np.linspace(0, 1.25, 6)  # shares of the fitted change that may be made
+_LOG_SCALES, _LOG_SCALE_DEVIATION = np.linspace(-2.5, 1.5, 21), 0.4
+_STRAY = 0.03  # the share of labels that no model would predict, such as wrong ones
+_MOST_TO_CALIBRATE = 300
+
+
+class Evidence(NamedTuple):
+    pool: Seen  # the labelled images, and a random sample of the others
+    answers: Answers  # that were given to those images
+    labels: Labels
+    source: Seen
+    classes: int  # with the new ones
+
+
+class Lesson(NamedTuple):
+    change: Change
+    before: Accuracy
+    after: Assessment
+
+
+def learn(evidence: Evidence) -> Lesson:
+    pool, answers, labels, source, classes = evidence
+    fitter = Fitter(pool, source, classes)
+    change, strength = fitter.fit_closely(labels)
+    unseen = _cross_fitted(fitter, strength, evidence)
+    if classes == pool.logits.shape[1]:
+        old = change.scale * pool.logits
+        steps = _STEPS[_STEPS <= 1] if strength.strains_the_source else _STEPS
+        step, scale = _step_and_scale(old, unseen, labels, steps)
+        unseen = old + step * (unseen - old)
+        change = change._replace(kernel=step * change.kernel, bias=step * change.bias)
+    else:  # part of the way to a new class is no head at all
+        _, scale = _step_and_scale(unseen, unseen, labels, np.ones(1))
+
+    probabilities = softmax(scale * unseen, axis=1)
+    before = estimate(answers, probabilities, labels)
+    after = estimate(unseen.argmax(axis=1), probabilities, labels)
+    scale = _scale_for(after.value, unseen, scale)
+    assessment = assess(softmax(scale * unseen, axis=1), labels, after)
+    # A class's only label is unseen just when its own image is answered.
+    answered = set(change.logits(pool).argmax(axis=1).tolist())
+    never = [each for each in assessment.never_answered if each not in answered]
+    change = change._replace(scale=scale * change.scale)
+    return Lesson(change, before, assessment._replace(never_answered=never))
+
+
+def _cross_fitted(fitter: Fitter, strength: Strength, evidence: Evidence) -> Logits:
+    """Returns each image's logits under a fit that has seen neither its label nor the image."""
+    pool, labels = evidence.pool, evidence.labels
+    folds = min(
+        _FOLDS if len(labels.places) <= _MANY_LABELS else _FOLDS_OF_MANY, len(labels.places)
+    )
+    by_class = labels.places[labels.classes.argsort(kind="stable")]  # so that folds share each out
+    order = np.r_[by_class, np.setdiff1d(np.arange(len(pool.logits)), by_class)]
+    unseen = np.zeros((len(order), evidence.classes), np.float32)
+    for left_out in (order[fold::folds] for fold in range(folds)):
+        unseen[left_out] = fitter.fit(labels, strength, left_out.tolist()).logits(pool.at(left_out))
+    return unseen
+
+
+def _step_and_scale(
+    old: Logits, new: Logits, labels: Labels, steps: np.ndarray
+) -> tuple[float, float]:
+    """Returns the posterior means of how far to go from `old` to `new`, and of their scale."""
+    places, classes, _ = labels.at(slice(None, None, -(-len(labels.places) // _MOST_TO_CALIBRATE)))
+    old, new, scales = old[places], new[places], np.exp(_LOG_SCALES)[:, None, None]
+    log_posterior = []
+    for step in steps:
+        tried = softmax(scales * (old + step * (new - old)), axis=2)
+        chances = (1 - _STRAY) * tried[:, np.arange(len(places)), classes] + _STRAY / new.shape[1]
+        log_prior = -0.5 * (_LOG_SCALES / _LOG_SCALE_DEVIATION) ** 2
+        log_posterior.append(np.log(chances).sum(axis=1) + log_prior)
+    posterior = softmax(log_posterior)
+    step, log_scale = posterior.sum(axis=1) @ steps, posterior.sum(axis=0) @ _LOG_SCALES
+    return float(step), float(np.exp(log_scale))
+
+
+def _scale_for(accuracy: float, logits: Logits, near: float) -> float:
+    """Returns the scale at which the mean confidence is the accuracy, within twice `near`."""
+
+    def surplus(scale: float) -> float:
+        return float(softmax(scale * logits, axis=1).max(axis=1).mean() - accuracy)
+
+    low, high = near / 2, near * 2
+    if surplus(low) >= 0 or surplus(high) <= 0:
+        return low if surplus(low) >= 0 else high
+    return float(brentq(surplus, low, high, xtol=1e-3))
+
+
+def did_harm(adapted: Answers, unadapted: Answers, classes: Answers) -> bool:
+    """Returns whether the labelled images say that adapting lost clearly more than it won.
+
+    Adapting helps more often than not, so the losses must lead by a sign test's standard deviation.
+    """
+    wins, losses = (
+        (x == classes) & (y != classes) for x, y in ((adapted, unadapted), (unadapted, adapted))
+    )
+    return bool(losses.sum() - wins.sum() > np.sqrt(losses.sum() + wins.sum()))

@@ -1,0 +1,1 @@
+"""The pages and the servers behind them."""
