@@ -160,6 +160,7 @@ def logits():
     return np.asarray(model(frozen.weights, PIXELS).logits)
 
 
+@pytest.mark.slow
 def test_one_logit_gets_a_sigmoid_and_is_exported_as_one(attent, tmp_path, logits):
     model = with_head(tmp_path / "model", [3], id2label={0: "dog"})
     np.savez(data := tmp_path / "data.npz", images=PIXELS)

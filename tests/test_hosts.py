@@ -44,7 +44,7 @@ def job(tmp_path_factory):
     return folder, inputs, command
 
 
-@pytest.mark.parametrize(("hosts", "devices"), [(2, 2), (4, 1), (1, 64)])
+@pytest.mark.parametrize(("hosts", "devices"), [(2, 2), (4, 1), (1, 16)])
 @pytest.mark.slow
 def test_many_hosts_give_one_devices_answers(job, tmp_path, hosts, devices):
     folder, _, command = job

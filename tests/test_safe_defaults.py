@@ -53,6 +53,7 @@ def test_a_default_adapter_keeps_the_answers_to_clean_images_sorted_by_class(wor
     assert not adapter.status["default"].adapting
 
 
+@pytest.mark.slow
 def test_frames_of_day_and_then_night_are_not_mixed(attent, world, tmp_path):
     frames = np.concatenate([scenes(32, seed=3), dimmed(scenes(32))])
     (data := tmp_path / "frames").mkdir()

@@ -32,6 +32,7 @@ def stored(tmp_path):
     return shutil.copytree(DATA / "stored", tmp_path / "stored") / "1"
 
 
+@pytest.mark.slow
 def test_statistics_give_the_stored_run_again_and_that_run_is_finished(attent, stored):
     flags = ("--stats", stored / "stats", "--no-shuffle", "--batch-size", 8, "--lr", 0.1)
     again, old = (

@@ -50,6 +50,7 @@ def test_saved_adapters_and_an_autosave_go_on_as_they_did():
             assert_as_then(confidences(adapter, last_images(name)), f"adapter-{name}")
 
 
+@pytest.mark.slow
 def test_a_run_of_the_old_default_goes_on_once_its_method_is_named(attent):
     command = (*OLD_DEFAULT.split(), "--out", "old-default")
     assert "with --method attent+tent" in attent.refuses(*command)

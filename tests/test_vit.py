@@ -91,6 +91,7 @@ def test_layers_past_the_tenth_keep_their_order():
     np.testing.assert_allclose(fast, plain, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_bfloat16_is_close_and_keeps_its_outputs_in_float32():
     weights = random_weights(TINY)
     outputs, gradient = outputs_and_gradient(

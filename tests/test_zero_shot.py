@@ -70,6 +70,7 @@ def test_class_folders_name_the_classes(attent, pets, tmp_path):
     assert run.result["zero_shot_classes"] == ["cat", "dog", "lynx"]
 
 
+@pytest.mark.slow
 def test_statistics_hold_for_other_texts_as_far_as_the_head(attent, pets, names):
     stats = attent.collect(pets, model=SIGLIP)
     flags = ("--stats", stats, "--classes", names)
