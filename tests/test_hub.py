@@ -1,6 +1,7 @@
 """Models by name, from a cache on disk and a stand-in for the Hub's downloads."""
 
 import shutil
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -56,6 +57,18 @@ def test_offline_an_optional_file_may_be_missing_and_the_weights_may_not(hub):
     with pytest.raises(InputError, match="could not be downloaded"):
         load_checkpoint("us/vit")
     hub.cache(OLD, *(file.name for file in hub.source.iterdir()))
+    assert load_checkpoint("us/vit").config.classes == 12
+
+
+def test_a_mirrors_bare_404_for_an_optional_file_stops_no_download(hub, monkeypatch):
+    def download(name, filename, revision=None):
+        if not (HF / filename).exists():
+            cause = raised(errors.HfHubHTTPError)
+            cause.response = SimpleNamespace(status_code=404)
+            raise raised(errors.LocalEntryNotFoundError) from cause
+        return hub.download(name, filename, revision)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert load_checkpoint("us/vit").config.classes == 12
 
 

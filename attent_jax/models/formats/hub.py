@@ -1,6 +1,7 @@
 """Fetching a model from Hugging Face by name."""
 
 import re
+from http import HTTPStatus
 from pathlib import Path
 
 from attent_jax.core.errors import InputError
@@ -43,7 +44,10 @@ class _Repository:
         except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
             raise self.lacks("check the spelling, or log in with `hf auth login`") from error
         except Exception as error:  # the HTTP library's errors share no base with the hub's
-            self.failure = error
+            # A mirror may answer a bare 404, which the library reports as a lost connection.
+            response = getattr(error.__cause__, "response", None)
+            if getattr(response, "status_code", None) != HTTPStatus.NOT_FOUND:
+                self.failure = error
             return None
         if not isinstance(found, str):
             return None
