@@ -19,8 +19,12 @@ from attent_jax.stats.statistics import Statistics
 from attent_jax.teaching.seen import Features
 
 
+def can_be_taught(checkpoint: Checkpoint) -> bool:
+    return Offer.STAGES in checkpoint.offers and not head_of(checkpoint).is_multi_label
+
+
 def check_teachable(checkpoint: Checkpoint, instead: str) -> None:
-    if head_of(checkpoint).is_multi_label or Offer.STAGES not in checkpoint.offers:
+    if not can_be_taught(checkpoint):
         kind = "multi-label" if head_of(checkpoint).is_multi_label else "a ResNet"
         raise InputError(
             f"the model is {kind}, and only a ViT with one class for each image can be taught: "

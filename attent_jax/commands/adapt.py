@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from attent_jax.assembly.images import as_begun
 from attent_jax.assembly.plan import resolve
+from attent_jax.assembly.taught import can_be_taught
 from attent_jax.commands.options import Adapt
 from attent_jax.commands.runs import as_task
 from attent_jax.commands.watching import watch
@@ -14,7 +15,6 @@ from attent_jax.core.progress import say
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
-from attent_jax.models.heads.catalogue import head_of
 from attent_jax.reports.choices import in_a_sentence
 from attent_jax.reports.outcomes import outcome
 from attent_jax.stored.jobs import Job
@@ -68,10 +68,11 @@ def adapt(settings: Adapt) -> None:
     run = shlex.quote(settings.out)
     if result["error"] is None and plan.choice.settings.method != "source":
         say(f"To see whether it helped: attent score {run}")
-    if result.get("choices", {}).get("shifts") and not head_of(plan.checkpoint).is_multi_label:
+    has_shifted = result.get("choices", {}).get("shifts")
+    if (has_shifted or result["error"] is None) and can_be_taught(plan.checkpoint):
         say(
-            "The images have shifted, and adapting alone may win little back. 30 labels tell how "
-            f"accurate the model is, and teach it: attent label {run}"
+            "The images have shifted, and adapting alone may win little back. " * bool(has_shifted)
+            + f"30 labels tell how accurate the model is, and teach it: attent label {run}"
         )
     state = "is" if worked else "was already finished, and is"
     say(f"{task.title}: {outcome(result)}. The run {state} in {workspace.out}")

@@ -6,7 +6,7 @@ from typing import Any
 from attent_jax.teaching.accuracy import Accuracy, Assessment
 
 _LEAST_GAIN = 1  # points
-_GOOD_ENOUGH, _LABELS_A_CLASS = 95, 15  # percent; past either, more labels gain little
+_GOOD_ENOUGH, _LABELS_A_CLASS = 94, 15  # percent; past either, more labels gain little
 _NAMED = 3
 
 
@@ -59,7 +59,8 @@ def on_mistakes(record: Mapping[str, Any]) -> list[str]:
             "To send doubtful images to a person, accept only answers with a confidence of"
         )
     row = "  {confidence} or more: {share:.0f} % of the images, about {accuracy:.0f} % right"
-    return lines + [row.format_map(each) for each in useful]
+    # No few labels can show that an answer is never wrong.
+    return lines + [row.format_map(x | {"accuracy": min(x["accuracy"], 99)}) for x in useful]
 
 
 def has_helped(record: Mapping[str, Any]) -> bool:

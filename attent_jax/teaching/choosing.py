@@ -13,7 +13,7 @@ from scipy.special import entr, softmax
 
 from attent_jax.teaching.seen import Features, Seen
 
-_LEAST_WEIGHT = 0.5  # of the mean entropy, because a shifted model can be sure and wrong
+_LEAST_WEIGHT = 0.25  # of the mean entropy, because a shifted model can be sure and wrong
 _STARTS, _ROUNDS, _TRIALS = 3, 20, 5
 
 Weights = Float[np.ndarray, "images"]

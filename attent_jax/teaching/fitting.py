@@ -24,7 +24,7 @@ from attent_jax.teaching.seen import Features, Labels, Logits, Seen
 # The weights of the terms. One label's cross-entropy has the weight 1.
 _RIDGES, _RIDGE_OF_SINGLES = (0.12, 0.04, 0.012), 0.5
 _SOURCE_WEIGHTS = (50.0, 300.0, 2000.0)
-_MOST_FOR_THE_MIX = 50.0
+_MOST_FOR_THE_MIX, _IMAGES_FOR_A_MIX = 80.0, 50  # with fewer unlabelled images it counts for less
 _ENTROPY = 0.3  # of the mix's weight. By itself, it would draw all answers to one class
 _LABELS_MET, _SURE_LOST = 0.8, 0.01  # the shares that a fit must meet, and may lose
 _SURE, _IN_DOUBT = 0.95, 0.7
@@ -59,10 +59,6 @@ class Change(NamedTuple):
 class Strength(NamedTuple):
     ridge: float
     source: float
-
-    @property
-    def strains_the_source(self) -> bool:
-        return self.source > _SOURCE_WEIGHTS[0]
 
 
 class Fitter:
@@ -126,7 +122,7 @@ class Fitter:
         if self._classes > _MOST_FREE_CLASSES:
             free = np.union1d(labels.classes, logits[labels.places].argmax(axis=1))
         mix, weight = _expected_mix(labels, [answers.mean(axis=0) for answers in self._answers])
-        weight *= min(1, (unlabelled.sum() - len(labels.places)) / _MOST_FOR_THE_MIX)
+        weight *= min(1, (unlabelled.sum() - len(labels.places)) / _IMAGES_FOR_A_MIX)
         terms = _Terms(
             labels, self._answers[1], unlabelled / unlabelled.sum(), mix, weight, strength
         )

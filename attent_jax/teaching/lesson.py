@@ -13,7 +13,7 @@ from attent_jax.teaching.seen import Labels, Logits, Seen
 FEWEST_LABELS, MOST_LABELS = 5, 10_000
 
 _FOLDS, _FOLDS_OF_MANY, _MANY_LABELS = 10, 3, 200
-_STEPS = np.linspace(0, 1.25, 6)  # shares of the fitted change that may be made
+_STEPS = {0.0: 0.1, 0.5: 0.1, 1.0: 0.8}  # shares of the fitted change, with their priors
 _LOG_SCALES, _LOG_SCALE_DEVIATION = np.linspace(-2.5, 1.5, 21), 0.4
 _STRAY = 0.03  # the share of labels that no model would predict, such as wrong ones
 _MOST_TO_CALIBRATE = 300
@@ -40,12 +40,11 @@ def learn(evidence: Evidence) -> Lesson:
     unseen = _cross_fitted(fitter, strength, evidence)
     if classes == pool.logits.shape[1]:
         old = change.scale * pool.logits
-        steps = _STEPS[_STEPS <= 1] if strength.strains_the_source else _STEPS
-        step, scale = _step_and_scale(old, unseen, labels, steps)
+        step, scale = _step_and_scale(old, unseen, labels, _STEPS)
         unseen = old + step * (unseen - old)
         change = change._replace(kernel=step * change.kernel, bias=step * change.bias)
     else:  # part of the way to a new class is no head at all
-        _, scale = _step_and_scale(unseen, unseen, labels, np.ones(1))
+        _, scale = _step_and_scale(unseen, unseen, labels, {1.0: 1.0})
 
     probabilities = softmax(scale * unseen, axis=1)
     before = estimate(answers, probabilities, labels)
@@ -74,19 +73,19 @@ def _cross_fitted(fitter: Fitter, strength: Strength, evidence: Evidence) -> Log
 
 
 def _step_and_scale(
-    old: Logits, new: Logits, labels: Labels, steps: np.ndarray
+    old: Logits, new: Logits, labels: Labels, steps: dict[float, float]
 ) -> tuple[float, float]:
     """Returns the posterior means of how far to go from `old` to `new`, and of their scale."""
     places, classes, _ = labels.at(slice(None, None, -(-len(labels.places) // _MOST_TO_CALIBRATE)))
     old, new, scales = old[places], new[places], np.exp(_LOG_SCALES)[:, None, None]
     log_posterior = []
-    for step in steps:
+    for step, prior in steps.items():
         tried = softmax(scales * (old + step * (new - old)), axis=2)
         chances = (1 - _STRAY) * tried[:, np.arange(len(places)), classes] + _STRAY / new.shape[1]
-        log_prior = -0.5 * (_LOG_SCALES / _LOG_SCALE_DEVIATION) ** 2
+        log_prior = np.log(prior) - 0.5 * (_LOG_SCALES / _LOG_SCALE_DEVIATION) ** 2
         log_posterior.append(np.log(chances).sum(axis=1) + log_prior)
     posterior = softmax(log_posterior)
-    step, log_scale = posterior.sum(axis=1) @ steps, posterior.sum(axis=0) @ _LOG_SCALES
+    step, log_scale = posterior.sum(axis=1) @ list(steps), posterior.sum(axis=0) @ _LOG_SCALES
     return float(step), float(np.exp(log_scale))
 
 

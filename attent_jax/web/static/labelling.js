@@ -10,6 +10,7 @@
 import { make } from "./elements.js";
 
 const MOST_FOUND = 8;
+const isNarrow = () => matchMedia("(max-width: 46rem)").matches; // where the image covers what scrolls
 const fold = (text) => text.normalize("NFKC").toLowerCase().replace(/[\s_-]+/g, " ").trim();
 
 export function labelling(root, { load, save, onState = () => {}, onComplete = () => {} }) {
@@ -42,7 +43,7 @@ export function labelling(root, { load, save, onState = () => {}, onComplete = (
   root.replaceChildren(
     progress,
     make("figure", {}, button({ id: "enlarge", "aria-label": "Enlarge the image" }, enlarge, picture), caption),
-    make("div", { class: "side" }, message, choices, search, found, make("div", { class: "moves" },
+    make("div", { class: "side" }, message, search, found, choices, make("div", { class: "moves" },
       undoButton,
       button({ id: "back" }, () => move(-1), key("←"), "Back"),
       button({ id: "skip" }, () => move(1), key("→"), "Next"),
@@ -126,6 +127,7 @@ export function labelling(root, { load, save, onState = () => {}, onComplete = (
     search.value = "";
     search.blur();
     show();
+    if (message.getBoundingClientRect().top < picture.getBoundingClientRect().bottom - 1 && isNarrow()) progress.scrollIntoView();
   }
 
   function choice(label, text, attributes, shortcut) {
