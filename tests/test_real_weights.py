@@ -68,7 +68,7 @@ def test_the_weights_in_googles_layout_take_the_shipped_statistics(attent, tmp_p
     model = samples.save_npz(tmp_path / "ViT-B_16-224.npz", arrays)
     np.savez(tmp_path / "target.npz", images=CROPS[2:])
     flags = (tmp_path / "target.npz", "--preprocess", "none", "--no-shuffle")
-    run = attent.adapt(*flags, "--moment-window", 0, model=model, method="attent")
+    run = attent.adapt(*flags, model=model, method="attent")
     model.unlink()
     assert run.result["statistics"]["images"] == 1000
     p = scipy.special.softmax(EXPECTED["real/attent+tent/logits"][:2], axis=1)
