@@ -16,8 +16,10 @@ LAYERS = [
     {"methods"},
     {"stored"},
     {"engine"},
-    {"assembly", "reports", "web"},
-    {"commands", "api"},
+    {"assembly", "reports"},
+    {"api"},
+    {"web"},
+    {"commands"},
     {"cli"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}

@@ -1,6 +1,5 @@
 """`adapt --watch`, while files arrive."""
 
-import io
 import os
 import signal
 import subprocess
@@ -9,17 +8,12 @@ import time
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from attent_jax.data import arrivals
 from attent_jax.data.arrivals import Arrivals
 from tests import samples
+from tests.serving import as_png
 from tests.world import scenes
-
-
-def as_png(image):
-    Image.fromarray(image).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
 
 
 def arrive(folder, images, numbers):

@@ -72,11 +72,9 @@ class _Predictor:
 
     def predict(self, image: Any) -> Answer:
         """Answers a PIL image, a uint8 RGB array, a path, or a file's bytes."""
-        p, names = self._service.answer(self._feed, self._pixels(image))
-        if np.isnan(p).any():  # the argmax would be class 0
-            raise FloatingPointError("the logits are not finite: `reset`, and give a lower lr")
-        index = int(p.argmax())
-        return Answer(index, names[index], float(p[index]), p)
+        [answer] = self._service.answers(self._feed, [self._pixels(image)])
+        index, p = answer.likeliest(), answer.probabilities
+        return Answer(index, answer.class_names[index], float(p[index]), p)
 
     def _pixels(self, image: Any) -> np.ndarray:
         pipeline = self._feed.programs.pipeline
@@ -99,13 +97,16 @@ class _Predictor:
         """
         # One of the questions has been resized and cropped already.
         is_ours = isinstance(image, np.ndarray) and self._feed.recent.was_asked(image)
-        self._service.teach(self._feed, image if is_ours else self._pixels(image), label)
+        if label is None:
+            raise InputError("the label is None: give a class's name or index")
+        example = self._service.example(self._feed, image if is_ours else self._pixels(image))
+        self._service.teach(self._feed, example, label)
 
     def questions(self, count: int) -> list[UInt8[np.ndarray, "side side 3"]]:
         """Returns up to `count` recent images that are worth a label, as the model saw them."""
         flags.check_range("the count", count, 1, _MOST_QUESTIONS)
         programs, now = self._feed.to_save()
-        return self._feed.recent.questions(count, programs, now.taught)
+        return [x.pixels.copy() for x in self._feed.recent.questions(count, programs, now.taught)]
 
     def predict_each(self, images: Iterable[Any]) -> Iterator[Answer]:
         """Answers each before it asks for the next, so the images may never end."""

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -12,7 +13,7 @@ from attent_jax.api.feed import Feed
 from attent_jax.core.errors import InputError, first_line
 from attent_jax.core.paths import is_file, is_remote
 from attent_jax.core.storage import STAGING_PREFIX, make_private
-from attent_jax.stored.adapters import stream_of_snapshot, write_snapshot
+from attent_jax.stored.adapters import header_in_autosave, write_snapshot
 
 
 class Autosave:
@@ -43,9 +44,10 @@ class Autosave:
         hashed = hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:12]
         return self._folder / f"stream-{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{hashed}.npz"
 
-    def found(self) -> dict[str, Path]:
-        named = {file: stream_of_snapshot(file) for file in self._folder.glob("stream-*.npz")}
-        return {name: file for file, name in sorted(named.items()) if file == self._file(name)}
+    def found(self) -> dict[Path, dict[str, Any]]:
+        """Returns each save's header."""
+        headers = {file: header_in_autosave(file) for file in self._folder.glob("stream-*.npz")}
+        return {file: x for file, x in sorted(headers.items()) if file == self._file(x["stream"])}
 
     def secure(self, feed: Feed, file: Path) -> None:
         """Mends a file of an earlier release, which all could read and which may name a login."""
@@ -87,12 +89,15 @@ class Autosave:
         is_last = False
         while not is_last:
             is_last = self._stopping.wait(self._seconds)
-            for feed in self._feeds():
-                try:
-                    self.save(feed)
-                except Exception as error:  # a full disk must not stop the answers, or later saves
-                    self._unsaved[feed.name] = error
-                    feed.report_failure("a save", error)
+            self.save_each()
+
+    def save_each(self) -> None:
+        for feed in self._feeds():
+            try:
+                self.save(feed)
+            except Exception as error:  # a full disk must not stop the answers, or later saves
+                self._unsaved[feed.name] = error
+                feed.report_failure("a save", error)
 
     def save(self, feed: Feed) -> None:
         with self._writing:

@@ -2,6 +2,9 @@
 
 import logging
 import threading
+import time
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +20,7 @@ from attent_jax.stored.teaching import Taught
 log = logging.getLogger(__name__)
 
 _QUEUED_BATCHES = 2
+_STEPS_REMEMBERED = 120
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,14 @@ class Lesson(NamedTuple):
     is_frozen: bool
 
 
+class PastStep(NamedTuple):
+    time: float  # in seconds since 1970
+    drift: float | None
+    adapting: bool
+    has_learnt: bool
+    recolours: bool
+
+
 class Feed:
     def __init__(self, name: str, programs: Programs, questions: int = 0) -> None:
         self.name, self.programs, self.lock = name, programs, threading.RLock()
@@ -53,6 +65,9 @@ class Feed:
         self._report: Report | None = None  # of a step that may still be running
         self._starts = self._failures = self._lessons = 0
         self._last_failure: str | None = None
+        self._steps: deque[PastStep] = deque(maxlen=_STEPS_REMEMBERED)
+        self._reported_at = 0.0
+        self._read_save: Callable[[], Snapshot] | None = None
 
     @property
     def is_frozen(self) -> bool:
@@ -62,7 +77,7 @@ class Feed:
         """Returns the snapshot, with the last step's report taken in."""
         with self.lock:
             if self._report is not None:
-                drift, adapting, collapsed = map(float, self._report)
+                drift, adapting, collapsed, has_learnt, recolours = map(float, self._report)
                 if collapsed:
                     log.warning(COLLAPSE_WARNING)
                 self._report = None
@@ -71,10 +86,27 @@ class Feed:
                     adapting=bool(adapting),
                     collapses=self._now.collapses + int(collapsed),
                 )
+                done = map(bool, (adapting, has_learnt, recolours))
+                self._steps.append(PastStep(self._reported_at, self._now.drift, *done))
             return self._now
+
+    def steps(self) -> list[PastStep]:
+        """Returns the latest steps since this process started."""
+        with self.lock:
+            self.now()
+            return list(self._steps)
+
+    def is_in_a_new_shift(self) -> bool:
+        with self.lock:
+            is_shifted = (self.now().drift or 0) > 1 and not self.is_frozen
+            return is_shifted and bool(self._steps) and self._steps[-1].has_learnt
+
+    def has_a_batch(self) -> bool:
+        return len(self._now.waiting) >= self.programs.batch_size
 
     def to_save(self) -> tuple[Programs, Snapshot]:
         with self.lock:
+            self.load()
             now, taken = self.now(), self._lesson.images if self._lesson else ()
             return self.programs, now._replace(waiting=(*taken, *now.waiting)) if taken else now
 
@@ -82,14 +114,7 @@ class Feed:
         """Returns what differs whenever there is something new to save."""
         with self.lock:
             now = self._now
-            return (
-                self._starts,
-                now.answered,
-                now.learnt,
-                len(now.waiting),
-                now.frozen,
-                self._lessons,
-            )
+            return self._starts, now.answered, now.learnt, now.dropped, now.frozen, self._lessons
 
     def status(self) -> Status:
         with self.lock:
@@ -112,7 +137,7 @@ class Feed:
         """Returns a batch for a step, if one has gathered."""
         with self.lock:
             now, size = self.now(), self.programs.batch_size
-            if len(now.waiting) < size:
+            if not self.has_a_batch():
                 return None
             self._now = now._replace(waiting=now.waiting[size:])
             self._lesson = Lesson(self.programs, now.state, now.waiting[:size], self.is_frozen)
@@ -123,7 +148,7 @@ class Feed:
             if lesson is self._lesson:  # or else a reset, a restore or a freeze has overtaken it
                 learnt = self._now.learnt + len(lesson.images) * (not lesson.is_frozen)
                 self._now = self._now._replace(state=state, learnt=learnt)
-                self._lesson, self._report = None, report
+                self._lesson, self._report, self._reported_at = None, report, time.time()
 
     def give_up(self, lesson: Lesson) -> None:
         with self.lock:
@@ -139,7 +164,7 @@ class Feed:
         if is_new:
             log.error("stream %r goes on from its last good state, as %s", self.name, message)
 
-    def set_taught(self, taught: Taught) -> None:
+    def set_taught(self, taught: Taught | None) -> None:
         with self.lock:
             self._now, self._lessons = self._now._replace(taught=taught), self._lessons + 1
 
@@ -159,4 +184,17 @@ class Feed:
             self.recent.clear()
             snapshot = snapshot._replace(frozen=snapshot.frozen or self.is_frozen)
             self.programs, self._now, self._lesson, self._report = programs, snapshot, None, None
-            self._starts += 1
+            self._starts, self._read_save = self._starts + 1, None
+            self._steps.clear()
+
+    def stand_for(
+        self, programs: Programs, figures: Snapshot, read: Callable[[], Snapshot]
+    ) -> None:
+        """Takes a save's figures, which are enough for a status. `load` reads the rest."""
+        self.go_on_from(programs, figures)
+        self._read_save = read
+
+    def load(self) -> None:
+        with self.lock:
+            if self._read_save is not None:
+                self._now, self._read_save = self._read_save(), None

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,11 +18,12 @@ from attent_jax.assembly.models import CONFIGURATION
 from attent_jax.assembly.plan import Plan, resolve
 from attent_jax.assembly.taught import sample_of
 from attent_jax.core import settings as flags
+from attent_jax.core.choices import MapChoice
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, Scalar, StepInfo
 from attent_jax.core.errors import InputError
 from attent_jax.core.run_settings import RunSettings
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
-from attent_jax.core.states import strongly_typed
+from attent_jax.core.states import named_arrays, strongly_typed
 from attent_jax.data.labels.names import display_names
 from attent_jax.data.pipeline import Pipeline
 from attent_jax.methods.choice import images_a_step
@@ -44,17 +45,27 @@ class _Reading(Seeding):
         flags.DataSettings(seed=self.seed, bit_depth=self.bit_depth)
 
 
+class Predicted(NamedTuple):
+    """Each part has a row for each image."""
+
+    probabilities: Any
+    logits: Any
+    features: Any  # None if the method gives none
+
+
 class Report(NamedTuple):
     """The figures of a step, which may still be running."""
 
     drift: Scalar
     adapting: Bool[Array, ""] | bool = False
     collapsed: Bool[Array, ""] | bool = False
+    has_learnt: Bool[Array, ""] | bool = False  # whether it took a gradient step
+    recolours: Bool[Array, ""] | bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Programs:
-    """Each function takes one shape only, and so compiles once."""
+    """Each function takes a few fixed shapes, which `warm_up` compiles."""
 
     checkpoint: Checkpoint
     source: Frozen
@@ -64,13 +75,27 @@ class Programs:
     batch_size: int
     method: Method
     first_state: Any
-    # One image's probabilities, and its features if the method gives them.
-    predict: Callable[[Frozen, Any, np.ndarray], tuple[Array, Array | None]]
+    predict: Callable[[Frozen, Any, np.ndarray], Predicted]
     learn: Callable[[Frozen, Any, np.ndarray], tuple[Any, Report]]
     watch: Callable[[Frozen, np.ndarray], Report]  # what a frozen stream does in place of a step
     # Why a new stream may not start. A save brings its own resizing, and so may still go on.
     conflict: str | None
     sample: np.ndarray | None  # the features of clean images, whose answers teaching keeps
+
+    @property
+    def pass_sizes(self) -> tuple[int, ...]:
+        """The numbers of images that `predict` takes. A CPU gains nothing from more than two."""
+        return (1, 2) if jax.default_backend() == "cpu" else (1, 4, 16)
+
+    def answering(self, state: Any) -> Any:
+        """Returns the first state for any that is at rest, so that such streams share passes."""
+        place = self._place_of_adapting
+        return state if place is None or jax.tree.leaves(state)[place] else self.first_state
+
+    @cached_property
+    def _place_of_adapting(self) -> int | None:
+        names = list(named_arrays(self.first_state))
+        return names.index("auto/adapting") if "auto/adapting" in names else None
 
 
 def _drift(model: Any, frozen: Frozen, images: Images) -> Scalar:
@@ -79,9 +104,9 @@ def _drift(model: Any, frozen: Frozen, images: Images) -> Scalar:
     return measure_drift(model, frozen, Batch.of(images))
 
 
-def _predict(method: Method, head: Head, *inputs: Any) -> tuple[Array, Array | None]:
+def _predict(method: Method, head: Head, *inputs: Any) -> Predicted:
     info = method.answer(*inputs) if method.answer else StepInfo(method.predict(*inputs), {})
-    return head.probabilities(info.logits)[0], None if info.features is None else info.features[0]
+    return Predicted(head.probabilities(info.logits), info.logits, info.features)
 
 
 def _learn(
@@ -89,7 +114,13 @@ def _learn(
 ) -> tuple[Any, Report]:
     state, (_, metrics, _) = method.step(frozen, state, Batch.of(images))
     drift = metrics["drift"] if "drift" in metrics else _drift(model, frozen, images)
-    return state, Report(drift, metrics.get("adapting", adapts), metrics.get("collapsed", False))
+    return state, Report(
+        drift,
+        metrics.get("adapting", adapts),
+        metrics.get("collapsed", False),
+        has_learnt=jnp.isfinite(metrics.get("loss", jnp.nan)),
+        recolours=metrics.get("map_choice", 0) > MapChoice.NONE,
+    )
 
 
 def programs_for(

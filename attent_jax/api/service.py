@@ -1,7 +1,8 @@
 """The parts of an `Adapter` that its threads share."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,22 +11,40 @@ import numpy as np
 from scipy.special import softmax
 
 from attent_jax.api.autosave import Autosave
+from attent_jax.api.batching import Batcher, predicted_alone
 from attent_jax.api.feed import Feed, Lesson
 from attent_jax.api.learner import Learner, step
-from attent_jax.api.programs import Programs
+from attent_jax.api.programs import Predicted, Programs
 from attent_jax.api.stream_names import public_name
-from attent_jax.api.teaching import Question, class_of, with_label
+from attent_jax.api.teaching import Example, class_of, digest_of, with_label, without_label
 from attent_jax.core.errors import InputError
 from attent_jax.core.settings import Preprocess
-from attent_jax.stored.adapters import Snapshot, preprocess_of_snapshot, read_snapshot
+from attent_jax.stored.adapters import (
+    Snapshot,
+    figures_of_snapshot,
+    preprocess_of_snapshot,
+    read_snapshot,
+)
+from attent_jax.stored.teaching import Taught
 
 DEFAULT_STREAM = "default"
 _LONGEST_NAME = 200
 
 
+class TooManyStreamsError(InputError):
+    pass
+
+
 class Answered(NamedTuple):
     probabilities: np.ndarray
+    logits: np.ndarray
+    features: np.ndarray
     class_names: tuple[str, ...]  # with any that were taught
+
+    def likeliest(self) -> int:
+        if np.isnan(self.probabilities).any():  # the argmax would be class 0
+            raise FloatingPointError("the logits are not finite: `reset`, and give a lower lr")
+        return int(self.probabilities.argmax())
 
 
 class Service:
@@ -41,16 +60,27 @@ class Service:
         self._lock = threading.Lock()
         self._learner: Learner | None = None
         self._autosave: Autosave | None = None
+        self._batcher: Batcher | None = None
 
     def learn_in_background(self) -> None:
         self._learner = Learner(self.feeds)
+        self._batcher = Batcher(self._learner.pause_after)
 
     def keep_saved(self, folder: Path, seconds: float) -> None:
         self._autosave = Autosave(folder, seconds, self.feeds)
-        for name, file in self._autosave.found().items():
-            self.restore(feed := self._new_feed(public_name(name)), file)
+        for file, header in self._autosave.found().items():
+            feed = self._new_feed(public_name(header["stream"]))
+            programs = self._programs(header["settings"]["preprocess"])
+            figures = figures_of_snapshot(file, header, programs.job, programs.first_state)
+            read = partial(read_snapshot, file, programs.job, programs.first_state)
+            feed.stand_for(programs, figures, read)
+            feed.was_restored = True
             self._autosave.secure(feed, file)
         self._autosave.start()
+
+    def save_each(self) -> None:
+        if self._autosave is not None:
+            self._autosave.save_each()
 
     def close(self) -> None:
         for worker in (self._learner, self._autosave):
@@ -60,20 +90,27 @@ class Service:
     def feeds(self) -> list[Feed]:
         return list(self._feeds.values())
 
-    def feed(self, name: str) -> Feed:
+    def find(self, name: str) -> Feed | None:
+        """Returns the stream if there is one. Its save may still be unread."""
+        if isinstance(name, str) and (feed := self._feeds.get(name)):  # its hash may make it long
+            return feed
         if not (isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME):
             raise InputError(
                 f"that cannot name a stream: give a text of 1 to {_LONGEST_NAME} characters"
             )
-        feed = self._feeds.get(public := public_name(name)) or self._new_feed(public)
-        if name != public:
+        return self._feeds.get(public_name(name))
+
+    def feed(self, name: str) -> Feed:
+        feed = self.find(name) or self._new_feed(public_name(name))
+        if name != feed.name:
             feed.given_name = name
+        feed.load()
         return feed
 
     def _new_feed(self, name: str) -> Feed:
         with self._lock:
             if name not in self._feeds and len(self._feeds) > self._max_streams:
-                raise InputError(
+                raise TooManyStreamsError(
                     f"there are {self._max_streams} named streams already, and no room for "
                     f"{name!r}: remove one, or give a higher max_streams"
                 )
@@ -92,6 +129,7 @@ class Service:
 
     def reset(self, feed: Feed) -> None:
         feed.go_on_from(feed.programs, Snapshot(feed.programs.first_state))
+        self._save_now(feed)
 
     def restore(self, feed: Feed, file: Path) -> None:
         programs = self._programs(preprocess_of_snapshot(file))
@@ -103,36 +141,65 @@ class Service:
         feed.set_frozen(is_frozen)
         self._save_now(feed)
 
-    def teach(self, feed: Feed, pixels: np.ndarray, label: object) -> None:
-        """The stream goes on answering meanwhile. With autosave, the label is on the disk after."""
+    def example(self, feed: Feed, pixels: np.ndarray) -> Example:
+        """Returns the image with the features that the stream gives it now."""
+        with feed.lock:
+            programs, state = feed.programs, feed.now().state
+        return Example(digest_of(pixels), predicted_alone(programs, state, pixels).features)
+
+    def teach(self, feed: Feed, example: Example, label: object) -> None:
+        """The stream goes on answering meanwhile. With autosave, the label is on the disk after.
+
+        None takes the image's label back.
+        """
         with feed.teaching:
             with feed.lock:
-                programs, now = feed.programs, feed.now()
-            understood = class_of(label, programs, now.taught)
-            features = programs.predict(programs.source, now.state, pixels[None])[1]
-            if features is None or not np.isfinite(features).all():
-                raise InputError("the method gives no finite features to teach from: use another")
-            example, recent = Question(pixels, np.array(features)), feed.recent.features(now.taught)
-            feed.set_taught(with_label(now.taught, example, understood, programs, recent))
+                programs, taught = feed.programs, feed.now().taught
+            recent = feed.recent.features(taught)
+            if label is None:
+                feed.set_taught(without_label(taught, example.digest, programs, recent))
+            else:
+                understood = class_of(label, programs, taught)
+                if example.features is None or not np.isfinite(example.features).all():
+                    raise InputError(
+                        "the method gives no finite features to teach from: use another"
+                    )
+                feed.set_taught(with_label(taught, example, understood, programs, recent))
         self._save_now(feed)
 
     def _save_now(self, feed: Feed) -> None:
         if self._autosave is not None and self._autosave.is_running:
             self._autosave.save(feed)
 
-    def answer(self, feed: Feed, pixels: np.ndarray) -> Answered:
-        """Answers the image, and queues it to be learnt from."""
+    def answers(self, feed: Feed, images: Sequence[np.ndarray]) -> list[Answered]:
+        """Answers the images, and queues them to be learnt from."""
         if feed.programs.conflict and not feed.was_restored:
             raise InputError(feed.programs.conflict)
         if self._learner is None:
             with feed.lock:  # calls take turns, so that the answers are those of `adapt`
-                answered = _predict(feed, pixels)
-                while lesson := feed.take():
-                    _start_a_step(feed, lesson)
-        else:
-            answered = _predict(feed, pixels)
+                return [self._answer_and_learn(feed, pixels) for pixels in images]
+        answers = self._answers(feed, images)
+        if feed.has_a_batch():
             self._learner.wake()
-        return answered
+        return answers
+
+    def _answers(self, feed: Feed, images: Sequence[np.ndarray]) -> list[Answered]:
+        with feed.lock:
+            programs, now = feed.programs, feed.now()
+        if self._batcher is None:
+            rows = [predicted_alone(programs, now.state, pixels) for pixels in images]
+        else:
+            rows = self._batcher.answers(programs, programs.answering(now.state), images)
+        for pixels, row in zip(images, rows, strict=True):
+            feed.add(pixels)
+            feed.recent.add(pixels, row.features)
+        return [_as_taught(row, programs.class_names, now.taught) for row in rows]
+
+    def _answer_and_learn(self, feed: Feed, pixels: np.ndarray) -> Answered:
+        [answer] = self._answers(feed, [pixels])
+        while lesson := feed.take():
+            _start_a_step(feed, lesson)
+        return answer
 
     def warm_up(self) -> None:
         conflict = self._programs(None).conflict
@@ -142,7 +209,8 @@ class Service:
             side, source, state = programs.pipeline.size, programs.source, programs.first_state
             shape = (programs.batch_size, side, side, 3)
             images = tuple(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
-            jax.block_until_ready(programs.predict(source, state, images[0][None]))
+            for size in programs.pass_sizes if self._learner else [1]:
+                jax.block_until_ready(programs.predict(source, state, np.stack(images[:1] * size)))
             for is_frozen in (True, False):
                 lesson = Lesson(programs, state, images, is_frozen)
                 if self._learner is None:
@@ -151,19 +219,11 @@ class Service:
                     self._learner.checked_step(lesson)
 
 
-def _predict(feed: Feed, pixels: np.ndarray) -> Answered:
-    with feed.lock:
-        programs, now = feed.programs, feed.now()
-    probabilities, features = jax.device_get(
-        programs.predict(programs.source, now.state, pixels[None])
-    )
-    feed.add(pixels)
-    # A copy, because a view would keep the device's buffer alive.
-    feed.recent.add(pixels, None if features is None else features.copy())
-    if (taught := now.taught) is None:
-        return Answered(probabilities, programs.class_names)
-    names = programs.class_names + taught.new_names
-    return Answered(softmax(features @ taught.kernel + taught.bias), names)
+def _as_taught(row: Predicted, names: tuple[str, ...], taught: Taught | None) -> Answered:
+    if taught is None:
+        return Answered(*row, names)
+    logits = row.features @ taught.kernel + taught.bias
+    return Answered(softmax(logits), logits, row.features, names + taught.new_names)
 
 
 def _start_a_step(feed: Feed, lesson: Lesson) -> None:

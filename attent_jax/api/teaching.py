@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections import deque
+from collections.abc import Collection
 from numbers import Integral
 from typing import NamedTuple
 
@@ -31,6 +32,18 @@ def digest_of(pixels: np.ndarray) -> str:
 class Question(NamedTuple):
     pixels: np.ndarray
     features: np.ndarray
+
+
+class Example(NamedTuple):
+    """All that teaching needs of an image."""
+
+    digest: str
+    features: np.ndarray
+
+
+def head_in_force(programs: Programs, taught: Taught | None) -> tuple[np.ndarray, np.ndarray]:
+    head = (taught.kernel, taught.bias) if taught else Linear.of(programs.checkpoint.weights)
+    return np.asarray(head[0]), np.asarray(head[1])
 
 
 class Recent:
@@ -62,22 +75,24 @@ class Recent:
         with self._lock:
             return digest_of(pixels) in self._asked
 
-    def questions(self, count: int, programs: Programs, taught: Taught | None) -> list[np.ndarray]:
+    def questions(
+        self, count: int, programs: Programs, taught: Taught | None, but: Collection[str] = ()
+    ) -> list[Question]:
         if not self._questions.maxlen:
             raise InputError("no images are kept for `questions`: give Adapter(questions=256)")
         with self._lock:
             stored = list(self._questions)
-        labelled = taught.labels if taught else {}
+        labelled = {*(taught.labels if taught else ()), *but}
         fresh = {digest: x for x in stored if (digest := digest_of(x.pixels)) not in labelled}
         if not fresh:
             return []
-        head = (taught.kernel, taught.bias) if taught else Linear.of(programs.checkpoint.weights)
+        head = head_in_force(programs, taught)
         rows = [*(x.features for x in fresh.values()), *(taught.features if taught else ())]
         places = choose(Seen.under(rows, *head), range(len(fresh), len(rows)), count)
         chosen = [list(fresh)[place] for place in places]
         with self._lock:
             self._asked.extend(digest for digest in chosen if digest not in self._asked)
-        return [fresh[digest].pixels.copy() for digest in chosen]
+        return [fresh[digest] for digest in chosen]
 
 
 def class_of(
@@ -108,7 +123,7 @@ def class_of(
 
 def with_label(
     taught: Taught | None,
-    example: Question,
+    example: Example,
     label: tuple[int, tuple[str, ...]],
     programs: Programs,
     recent: list[np.ndarray],
@@ -116,11 +131,30 @@ def with_label(
     """Fits the source's head anew to all the labels. An image's latest label counts."""
     labels = dict(taught.labels if taught else {})
     features = dict(zip(labels, taught.features if taught else (), strict=True))
-    digest, new_names = digest_of(example.pixels), label[1]
+    digest, new_names = example.digest, label[1]
     labels[digest], features[digest] = label[0], example.features
     if len(labels) > MOST_LABELS:
         raise InputError(f"a stream takes {MOST_LABELS:,} labels: train with `attent finetune`")
+    return _fitted(labels, features, new_names, programs, recent)
 
+
+def without_label(
+    taught: Taught | None, digest: str, programs: Programs, recent: list[np.ndarray]
+) -> Taught | None:
+    if taught is None or digest not in taught.labels:
+        return taught
+    labels, features = dict(taught.labels), dict(zip(taught.labels, taught.features, strict=True))
+    del labels[digest], features[digest]
+    return _fitted(labels, features, taught.new_names, programs, recent) if labels else None
+
+
+def _fitted(
+    labels: dict[str, int],
+    features: dict[str, np.ndarray],
+    new_names: tuple[str, ...],
+    programs: Programs,
+    recent: list[np.ndarray],
+) -> Taught:
     known = {each.tobytes() for each in features.values()}
     others = [each for each in recent if each.tobytes() not in known]
     head = [np.asarray(part) for part in Linear.of(programs.checkpoint.weights)]

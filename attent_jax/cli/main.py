@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, NoReturn
 
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown
-from attent_jax.commands.options import COMMANDS, Adapt
+from attent_jax.commands.options import COMMANDS
 from attent_jax.core.errors import InputError, explain, printable
 from attent_jax.core.paths import remove_local_copies
 from attent_jax.core.settings import HostSettings, group_at
@@ -100,7 +100,8 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, Any]:
     settings = _COMMANDS[values.command]
     refuse_unknown(unknown, values.command, settings)
     given = vars(values)
-    return values.command, Adapt.of(given) if settings is Adapt else group_at(given, settings)
+    made = settings.of(given) if hasattr(settings, "of") else group_at(given, settings)
+    return values.command, made
 
 
 def _fail(message: str, status: int) -> int:

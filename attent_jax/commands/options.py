@@ -1,7 +1,7 @@
 """Each command's flags. They stand apart from its work, so that `--help` imports no JAX."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from attent_jax.commands.grids.keys import Overrides
@@ -163,6 +163,43 @@ class Drift:
     model: shared.ModelSettings = shared.ModelSettings()
     corruption: shared.CorruptionSettings = shared.CorruptionSettings()
     reading: Sample = Sample()
+
+
+@dataclass(frozen=True)
+class ServedImages(Checked):
+    """Reading the images"""
+
+    preprocess: shared.Preprocess | None = setting(
+        None, "resize and crop as the checkpoint says, which is the default, or as the paper does"
+    )
+    bit_depth: int | None = setting(None, "the bits in use in 16-bit images", "BITS", 8, 16)
+
+
+@dataclass(frozen=True)
+class Serve(Checked):
+    """Answer images over HTTP, adapt in the background, and learn from labels."""
+
+    state: str = required("a folder that keeps each stream's state and labels", "DIR")
+    port: int = setting(8000, "0 lets the system choose one", "N", 0, 65_535)
+    host: str = setting("127.0.0.1", "any address but loopback needs a token", "ADDRESS")
+    token: str | None = setting(
+        None, "what requests must carry; set ATTENT_TOKEN instead to hide it from `ps`", "TEXT"
+    )
+    max_streams: int = setting(64, "how many named streams there may be", "N", 0, 100_000)
+    questions: int = setting(128, "recent images that each stream keeps to label", "N", 1, 4096)
+    stats: str | None = setting(None, STATS_HELP, "STATS")
+    model: shared.ModelSettings = shared.ModelSettings()
+    reading: ServedImages = ServedImages()
+    method: shared.MethodSettings = shared.MethodSettings()
+    compute: shared.ComputeSettings = shared.ComputeSettings()
+    keywords: Mapping[str, Any] = field(default_factory=dict)  # those of the groups, as given
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Serve":
+        check_extra("serve", "attent serve", "fastapi", "python_multipart", "prometheus_client")
+        own = {"command", *(each.name for each in fields(cls) if each.metadata)}
+        keywords = {name: value for name, value in given.items() if name not in own}
+        return shared.group_at(given, cls, keywords=keywords)
 
 
 @dataclass(frozen=True)
@@ -382,6 +419,7 @@ COMMANDS = (
     Teach,
     Score,
     Drift,
+    Serve,
     Export,
     Collect,
     Doctor,

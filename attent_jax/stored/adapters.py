@@ -1,5 +1,6 @@
 """The one file that holds an `Adapter`'s state."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,18 +59,24 @@ def preprocess_of_snapshot(path: Path) -> Preprocess:
     return _header(path, _FIX)["settings"]["preprocess"]
 
 
-def stream_of_snapshot(path: Path) -> str:
-    return _header(path, "move it out of the autosave folder")["stream"]
+def header_in_autosave(path: Path) -> dict[str, Any]:
+    return _header(path, "move it out of the autosave folder")
 
 
-def read_snapshot(path: Path, job: Job, initial: Any) -> Snapshot:
-    header = _header(path, _FIX)
+def figures_of_snapshot(path: Path, header: dict[str, Any], job: Job, initial: Any) -> Snapshot:
+    """Refuses a save of another job. The snapshot has its figures, and none of its arrays."""
     if found := difference(header, job):
         given = ", ".join(f"{name}={x!r}" for name, x in settings_to_give(header, job).items())
         fix = "make the Adapter as it was then" + f", with {given}" * bool(given)
         raise InputError(f"{path} was saved with {found}: {fix}")
-    state, totals = read_state(path, initial, _FIX)
     figures = {name: header[name] for name in _FIGURES if name in header}
     return Snapshot(
-        state, tuple(totals["waiting"]), **figures, taught=Taught.from_stored(header, totals)
+        initial, **figures, taught=Taught.from_stored(header, defaultdict(lambda: np.zeros(0)))
     )
+
+
+def read_snapshot(path: Path, job: Job, initial: Any) -> Snapshot:
+    figures = figures_of_snapshot(path, header := _header(path, _FIX), job, initial)
+    state, totals = read_state(path, initial, _FIX)
+    taught = Taught.from_stored(header, totals)
+    return figures._replace(state=state, waiting=tuple(totals["waiting"]), taught=taught)

@@ -46,7 +46,7 @@ class Task(Protocol):
 
 def labelling_app(task: Task, token: str, finish: Callable[[], None]) -> Guard:
     def state(_: Request) -> Response:
-        return _as_json(task.state())
+        return as_json(task.state())
 
     def picture(request: Request) -> Response:
         file = task.picture(**request.path_params)
@@ -58,16 +58,16 @@ def labelling_app(task: Task, token: str, finish: Callable[[], None]) -> Guard:
         body = b""
         async for part in request.stream():
             if len(body := body + part) > _MOST_BYTES:
-                return _as_json({"error": "that label is too long"}, 413)
+                return as_json({"error": "that label is too long"}, 413)
         is_set = await run_in_threadpool(task.set, msgspec.json.decode(body, type=GivenLabel))
-        return _as_json(await run_in_threadpool(task.state), 200 if is_set else 409)
+        return as_json(await run_in_threadpool(task.state), 200 if is_set else 409)
 
     def done(_: Request) -> Response:
         finish()
-        return _as_json({})
+        return as_json({})
 
     def refuse(_: Request, error: Exception) -> Response:
-        return _as_json({"error": explain(error) or str(error)}, 400)
+        return as_json({"error": explain(error) or str(error)}, 400)
 
     routes = [
         Route("/", lambda _: FileResponse(STATIC / "label.html")),
@@ -81,7 +81,7 @@ def labelling_app(task: Task, token: str, finish: Callable[[], None]) -> Guard:
     return Guard(Starlette(routes=[Mount(f"/{token}", routes=routes)], exception_handlers=handlers))
 
 
-def _as_json(contents: object, status: int = 200) -> Response:
+def as_json(contents: object, status: int = 200) -> Response:
     """A file's name may hold bytes that are no UTF-8, which only JSON's escapes can carry."""
     return Response(json.dumps(contents), status, media_type="application/json")
 
