@@ -59,7 +59,7 @@ def views(name, method):
 
 
 def taught(adapted, unadapted, classes, source, seed, count, wrong=0, at_random=False):
-    """Does what `label` and `teach` do. Returns the lesson, the view that it is of, and the test."""
+    """Does what `label` and `teach` do. Returns the lesson, its view, and the test images."""
     rng, total = np.random.default_rng(seed), adapted.logits.shape[1]
     half, test = np.array_split(rng.permutation(len(classes)), 2)
     places = np.arange(min(count, len(half))) if at_random else choose(adapted.at(half), [], count)
@@ -115,7 +115,7 @@ def gain(name, **how):
 
 
 def old_conditions(name):
-    """Returns the change of accuracy on source images that neither the head nor teaching has seen."""
+    """Returns the change of accuracy on source images that neither fit has seen."""
     if name not in FIVE:
         raise NotRunError(name)
     seen, classes, head, sample, _ = opened(name, "auto")

@@ -33,6 +33,8 @@ class Accuracy(NamedTuple):
     def of(cls, value: float, labels: float) -> "Accuracy":
         """The interval is Jeffreys's, as if that many labels had been drawn at random."""
         low, high = betaincinv(value * labels + 0.5, (1 - value) * labels + 0.5, [0.05, 0.95])
+        # As is usual, it reaches an end if not even one label would be expected on the other side.
+        low, high = 0 if value * labels < 1 else low, 1 if (1 - value) * labels < 1 else high
         return cls(value, min(float(low), value), max(float(high), value))
 
     def as_json(self) -> dict[str, Any]:
