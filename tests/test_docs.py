@@ -13,7 +13,7 @@ from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import MethodSettings, as_flags, group_at, with_recipe
 from attent_jax.methods.recipes import stages_for
 from tests.scored import NAMES, read_rows, write_rows
-from tests.world import dimmed, scenes
+from tests.world import dimmed, plain_outputs, scenes
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -82,24 +82,26 @@ def test_the_guide(attent, world, tmp_path, monkeypatch):
     save_photos(dimmed(clean[is_known][:64]), Path("night"))
     Path("my-vit.npz").symlink_to(world.model)
 
-    inspect, fit, collect, drift, adapt, estimate, measure, export = commands("docs/guide.md")
+    inspect, fit, collect, drift, adapt, score, label, teach, export = commands("docs/guide.md")
     fit[fit.index("--model") + 1] = world.model
     for words in (inspect, fit, collect):
         attent(*words)
     assert attent(*drift).splitlines()[-1].startswith("Shifted")
-    attent(*adapt)
-    assert "with no labels" in attent(*estimate)
-    rows = read_rows(listed := Path("runs/night/to_label.csv"))
-    for row in rows[:30]:
+    assert "attent label runs/night" in attent(*adapt)
+    assert "with no labels" in attent(*score)
+    attent(*label, "--no-page")
+    rows = read_rows(listed := Path("runs/night/labels.csv"))
+    for row in rows:
         row["label"] = NAMES[truth[is_known][int(Path(row["file"]).stem)]]
     write_rows(listed, rows)
-    assert re.match("Helped: .* measured with 30 labels", attent(*measure))
+    assert re.match("Helped: .* measured with 30 labels", attent(*score))
+    assert re.match(r"About \d+ % \(\d+ to \d+\) before", attent(*teach))
     assert "In onnxruntime" in attent(*export)
 
-    # One image is too few for a step, so the answer is still the source model's.
+    # One image is too few for a step, so the answer is still that of the stored weights.
     answer = run_python_of("docs/guide.md")["answer"]
-    baseline = read_rows(Path("runs/night/baseline/predictions.csv"))
-    assert answer.name == next(row["class_name"] for row in baseline if row["file"] == "1.png")
+    logits = plain_outputs("mine-night", dimmed(clean[is_known][1:2])).logits
+    assert answer.index == logits.argmax()
 
 
 @pytest.mark.slow

@@ -86,7 +86,7 @@ def on_teaching(record: Mapping[str, Any], run: str) -> list[str]:
     if record["new_classes"]:
         lines.append(f"New classes: {_some(record['new_classes'])}.")
     if record["adaptation"] == "kept":
-        lines.append("The model keeps what `auto` learnt, and recalls it when it meets this shift.")
+        lines.append("That is under `auto`, which recalls what it learnt here. An export does not.")
     elif record["adaptation"] == "dropped":
         lines.append(
             "The labels say that adapting did harm, so `auto` will leave this shift alone."
