@@ -107,14 +107,15 @@ def test_held_keys_double_clicks_undo_new_classes_and_two_tabs(shifted, tmp_path
         expect(other.locator("#message")).to_contain_text("Another page has just labelled")
         assert shifted.labels()[first] == "blue"
 
-        for done, name in enumerate([ODD, "=1+1", "greens"], 3):
+        for done, name in enumerate([ODD, "=1+1", "unsure"], 3):
             page.fill("#search", name)
             page.get_by_text("Add the new class").click()
             at(page, done + 1, done)
-        assert list(shifted.labels().values())[2:5] == [ODD, "new: =1+1", "new: greens"]
+        assert list(shifted.labels().values())[2:5] == [ODD, "new: =1+1", "new: unsure"]
         assert ODD in page.inner_text("#choices")
-        page.keyboard.press(key_of(page, "greens"))
+        page.keyboard.press(key_of(page, "unsure"))
         at(page, 7, 6)
+        assert list(shifted.labels().values())[5] == "new: unsure"
         for done in (5, 4, 3, 2):
             page.keyboard.press("u")
             at(page, done + 1, done)

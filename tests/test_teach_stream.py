@@ -48,9 +48,9 @@ def test_answered_questions_teach_one_stream_and_survive_a_restart(shifted, tmp_
 
 def test_one_label_acts_at_once_and_a_second_corrects_it(shifted, tmp_path):
     adapter, image = adapter_for(shifted), coloured([4], 0)[0]
-    for label in ("yellow", "Red", 4):
+    for label, name in [("yelow", "yelow"), ("Red", "red"), ("yellow", "yellow"), (4, "yellow")]:
         adapter.teach(image, label)
-        assert adapter.predict(image).name == ("red" if label == "Red" else "yellow")
+        assert adapter.predict(image).name == name
     assert adapter.status["default"].labels == 1
 
     adapter.export(tmp_path / "exported")

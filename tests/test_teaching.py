@@ -76,6 +76,16 @@ def test_random_labels_are_not_taken_for_an_accurate_model():
     assert max(lesson.before.value, lesson.after.accuracy.value) < 0.4
 
 
+def test_copies_of_one_scene_count_as_one_label():
+    blobs = Blobs(0)
+    (scenes, _), (source, _) = blobs.images(20, True), blobs.images(200, False)
+    pool = scenes.at(np.arange(120) // 6)  # whose labels can only be learnt by heart
+    labels = Labels.among(pool, range(120), blobs.rng.integers(6, size=20).repeat(6))
+    names = [str(n // 6) for n in range(120)]
+    stated = learn(Evidence(pool, pool.logits.argmax(1), labels, source, 6, names)).after.accuracy
+    assert stated.value < 0.5 and stated.high - stated.low > 0.2
+
+
 def test_further_images_come_from_clusters_that_have_no_label():
     blobs = Blobs(0, distance=20)
     pool, classes = blobs.images(120, False)
@@ -143,6 +153,15 @@ def test_labels_name_old_and_new_classes():
 def test_each_class_has_a_spelling_that_reads_back(names, count):
     labels = spellings(names, count)
     assert understand(labels, names, count).classes == {x: n for n, x in enumerate(labels)}
+
+
+def test_a_number_that_a_spreadsheet_has_respelt_keeps_its_meaning():
+    found = understand(["1.0", "2", "3,00"], ["1.0", "2.0", "3.0"], 3, given=Numbering(first=0))
+    assert found.classes == {"1.0": 0, "2": 1, "3,00": 2}
+    assert understand(["3.0", "3"], NAMES, 5, given=Numbering(first=0)).classes == {
+        "3.0": 3,
+        "3": 3,
+    }
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,8 @@ class Recent:
     def features(self, taught: Taught | None) -> list[np.ndarray]:
         """Just after a restart, those that were saved with the labels make up the number."""
         with self._lock:
-            return [*(taught.others if taught else ()), *self._features][-_RECENT_IMAGES:]
+            rows = [*(taught.others if taught else ()), *self._features]
+        return list({row.tobytes(): row for row in rows}.values())[-_RECENT_IMAGES:]
 
     def was_asked(self, pixels: np.ndarray) -> bool:
         with self._lock:
@@ -158,6 +159,11 @@ def _fitted(
     known = {each.tobytes() for each in features.values()}
     others = [each for each in recent if each.tobytes() not in known]
     head = [np.asarray(part) for part in Linear.of(programs.checkpoint.weights)]
+    # A new class goes with its last label, so that a slip can be taken back.
+    count = len(head[1])
+    in_use = sorted({label for label in labels.values() if label >= count})
+    labels = {x: n if n < count else count + in_use.index(n) for x, n in labels.items()}
+    new_names = tuple(new_names[label - count] for label in in_use)
     pool, source = (
         Seen.under([*features.values(), *others], *head),
         Seen.under(programs.sample, *head),

@@ -124,6 +124,7 @@ class LabelPage:
     def _reads_as_new(self, texts: Mapping[int, str], label: str) -> bool:
         try:
             self._labels.understand({0: label, 1: self._labels.class_labels[0]})
-            return fold(label) in map(fold, self._labels.understand(texts).new_names)
+            found = self._labels.understand(texts).classes
+            return found.get(label, -1) >= len(self._labels.class_labels)
         except InputError:
             return False

@@ -1,6 +1,7 @@
 """The features of a run's images: those that it kept, or else the source model's."""
 
 import hashlib
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from attent_jax.teaching.accuracy import Answers
 from attent_jax.teaching.lesson import FEWEST_LABELS, Evidence
 from attent_jax.teaching.seen import POOL_IMAGES, Features, Labels, Seen
 
+_FRAMES_A_SCENE = 125
 _COMPUTED_IMAGES, _BATCH_SIZE = 128, 8  # a smaller pool where each image costs a forward pass
 
 
@@ -26,7 +28,7 @@ class RunFeatures:
     """An image is a place in `RunLabels.files`. A stream may have shown it several times."""
 
     def __init__(self, labels: RunLabels) -> None:
-        self._answers = labels.answers.answers
+        self._answers, self._files = labels.answers.answers, labels.files
         self._run, self._computed = labels.run, dict[int, np.ndarray]()
         self._kept = read_features(self._run.folder, len(labels.answers.files))
         sights: dict[str, list[int]] = {file: [] for file in labels.files}
@@ -89,7 +91,15 @@ class RunFeatures:
         pool = Seen.under((self.kept if is_kept else self.of_the_source)(images), *head)
         labels = Labels.among(pool, range(len(given)), np.searchsorted(classes, given).tolist())
         answers = np.searchsorted(classes, self.answers(images))
-        return Evidence(pool, answers, labels, Seen.under(sample, *head), len(classes)), classes
+        source, scenes = Seen.under(sample, *head), list(map(self._scene_of, images[: len(given)]))
+        return Evidence(pool, answers, labels, source, len(classes), scenes), classes
+
+    def _scene_of(self, image: int) -> str:
+        """Frames that are seconds apart are near copies, and so are one photo's corruptions."""
+        file, first = self._files[image], self._run.result["segments"][0]
+        if first["layout"] == "video" and (frame := re.fullmatch(r"(.*)\[(\d+)]", file)):
+            return f"{frame[1]} {int(frame[2]) // _FRAMES_A_SCENE}"
+        return re.sub(r"^[a-z_]+/[1-5]/", "", file) if first["corruption"] else file
 
     def _compute(self, images: Sequence[int]) -> list[np.ndarray]:
         checkpoint, rows = self._run.checkpoint, [self.rows[image] for image in images]

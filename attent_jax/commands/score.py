@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from attent_jax.assembly.taught import sample_of
-from attent_jax.commands.options import Score
+from attent_jax.assembly.taught import can_be_taught, sample_of
+from attent_jax.commands.options import GivenLabels, Score
 from attent_jax.commands.reopening import FinishedRun
 from attent_jax.commands.run_features import RunFeatures
 from attent_jax.commands.run_labels import RunLabels
@@ -50,7 +50,7 @@ from attent_jax.stored.runs import BASELINE, RESULT, RUN, STEPS
 from attent_jax.stored.scores import SCORE, read_score, write_score
 from attent_jax.stored.tables import read_table
 from attent_jax.teaching.accuracy import Accuracy
-from attent_jax.teaching.lesson import learn
+from attent_jax.teaching.lesson import MOST_LABELS, learn
 
 log = logging.getLogger(__name__)
 
@@ -88,9 +88,11 @@ def score(settings: Score) -> None:
         to_label.row_of(x, comparison, names) for x in comparison.changes if x.file not in of_sheet
     ]
     listed = to_label.write_list(run.folder, rows, lists := earlier.get("lists", {}))
-    accuracy = _accuracy(own, labels, bool(of_sheet))
+    accuracy = _accuracy(own, labels, bool(of_sheet), given)
     on_accuracy = "" if accuracy is None else of_the_run(accuracy)
-    wording = Wording(other is None, on_accuracy, _next_step("RUN", run, labels))
+    wording = Wording(
+        other is None, on_accuracy, _next_step("RUN", given.labels and "FILE", run, labels)
+    )
     steps = read_table(run.folder / STEPS, ["images"])
     with replacing(run.folder / REPORT) as file:
         file.write(report_page(comparison, judgement, names, labels, pictures, steps, wording))
@@ -107,7 +109,8 @@ def score(settings: Score) -> None:
         first = "the first 30 images" if len(rows) > 30 else "the images"
         which = "more images" if judgement.labels_used else first
         say(f"To narrow the gain down, label {which} in {listed.path}, and give it to --labels.")
-    return say(_next_step(shlex.quote(settings.run), run, labels))
+    table_name = given.labels and shlex.quote(given.labels)
+    return say(_next_step(shlex.quote(settings.run), table_name, run, labels))
 
 
 def _labels_of_sheet(own: RunLabels) -> dict[str, Answer]:
@@ -121,25 +124,30 @@ def _labels_of_sheet(own: RunLabels) -> dict[str, Answer]:
     }
 
 
-def _accuracy(own: RunLabels, labels: Mapping[str, Answer], has_sheet: bool) -> Accuracy | None:
+def _accuracy(
+    own: RunLabels, labels: Mapping[str, Answer], has_sheet: bool, given: GivenLabels
+) -> Accuracy | None:
     """It is exact if every image has a label, and otherwise what `teach` gives as "before"."""
     if len(labels) == len(own.files):
         pairs = zip(own.answers.files, own.answers.answers, strict=True)
         share = sum(labels[file] == answer for file, answer in pairs) / len(own.answers.files)
         return Accuracy(share, share, share)
-    if not has_sheet or len((known := own.known()).classes) < FEWEST_LABELS:
-        return None
-    features = RunFeatures(own)
     with suppress(InputError):  # a verdict needs no statistics, which may have moved
-        if features.are_kept and (sample := sample_of(own.run.statistics)) is not None:
-            return learn(features.evidence(known, sample, is_kept=True)[0]).before
+        if has_sheet and (features := RunFeatures(own)).are_kept:
+            known, sample = own.known(given), sample_of(own.run.statistics)
+            if FEWEST_LABELS <= len(known.classes) <= MOST_LABELS and sample is not None:
+                return learn(features.evidence(known, sample, is_kept=True)[0]).before
     return None
 
 
-def _next_step(name: str, run: FinishedRun, labels: Mapping[str, Answer]) -> str:
-    if _is_multi_label(run):
+def _next_step(name: str, table: str | None, run: FinishedRun, labels: Mapping[str, Answer]) -> str:
+    is_teachable = not _is_multi_label(run)
+    with suppress(InputError):  # the model may have moved
+        is_teachable = can_be_taught(run.checkpoint)
+    if not is_teachable:
         return f"`attent score {name} --labels FILE` measures the gain from the list's labels."
     if len(labels) >= FEWEST_LABELS:
+        name += f" --labels {table}" * bool(table)
         return f"`attent teach {name} --out MODEL` teaches the model from the labels."
     return (
         f"`attent label {name}` asks for 30 labels. They tell how accurate the model is, and "

@@ -63,6 +63,9 @@ def teach(settings: Teach) -> None:
     adaptation = _judge_adaptation(labels, features, known)
     is_kept = features.are_kept and (adaptation == "kept" or not run.has_adapted)
     evidence, classes = features.evidence(known, sample, is_kept)
+    if run.settings.smooth or (run.has_adapted and not adaptation):
+        # The taught model is judged without these, so the old one must be too.
+        evidence = evidence._replace(answers=evidence.pool.logits.argmax(axis=1))
     lesson = learn(evidence)
     taught = _taught_checkpoint(run, lesson, classes, known)
     record = _record(run, evidence, lesson, taught, known) | {"adaptation": adaptation}
@@ -73,6 +76,9 @@ def teach(settings: Teach) -> None:
     shifts = read_shifts(run.folder) if adaptation else {}
     if shifts and adaptation == "dropped":
         shifts = left_alone(shifts, layer_norms(run.checkpoint.weights))
+    # A fixed camera's shift needs that camera's past, and each fresh start forgets those before it.
+    starts = sum(part.get("reset", True) for part in run.result["segments"])
+    record |= {"knows_the_shift": bool(shifts) and starts == 1}
     with staged(out, last=TEACHING) as folder:
         write_checkpoint(taught, folder, {"source_model": record["source_model"]})
         _write_statistics(statistics, sample, shifts, folder)

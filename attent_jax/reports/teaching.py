@@ -8,6 +8,13 @@ from attent_jax.teaching.accuracy import Accuracy, Assessment
 _LEAST_GAIN = 1  # points
 _GOOD_ENOUGH, _LABELS_A_CLASS = 94, 15  # percent; past either, more labels gain little
 _NAMED = 3
+_DID_HARM = "The labels say that adapting did harm, so "
+_ON_ADAPTING = {
+    ("kept", True): "These figures are with `auto`, which recalls what it learnt in this run.",
+    ("kept", False): "These figures are with `auto`, which must first adapt to the shift again.",
+    ("dropped", True): _DID_HARM + "`auto` will leave this shift alone.",
+    ("dropped", False): _DID_HARM + "use the taught model with --method source.",
+}
 
 
 def counted(count: int, noun: str) -> str:
@@ -82,15 +89,11 @@ def on_teaching(record: Mapping[str, Any], run: str) -> list[str]:
         f"These are 90 % intervals, cross-validated on {labels}.",
     ]
     if not record["helped"]:
-        lines.append("Teaching did not help measurably, so the model that you have is as good.")
+        lines.append("Teaching did not help measurably, so the old model is as good.")
     if record["new_classes"]:
         lines.append(f"New classes: {_some(record['new_classes'])}.")
-    if record["adaptation"] == "kept":
-        lines.append("That is under `auto`, which recalls what it learnt here. An export does not.")
-    elif record["adaptation"] == "dropped":
-        lines.append(
-            "The labels say that adapting did harm, so `auto` will leave this shift alone."
-        )
+    if record["adaptation"]:
+        lines.append(_ON_ADAPTING[record["adaptation"], record["knows_the_shift"]])
     lines += on_mistakes(record)
     if not record["more_labels_are_worth_it"]:
         return [*lines, "More labels would mostly narrow the intervals."]

@@ -15,7 +15,7 @@ from attent_jax.core.storage import replacing
 from attent_jax.data.labels.image_names import image_finder
 from attent_jax.data.labels.label_files import Finder, Labels, warn_of_strangers
 from attent_jax.data.labels.names import fold
-from attent_jax.data.labels.tables import Row, cell_at, plain_label, read_text
+from attent_jax.data.labels.tables import Row, cell_at, read_text
 from attent_jax.stored.tables import as_cell, from_cell
 
 LABELS = "labels.csv"
@@ -54,7 +54,7 @@ class LabelSheet:
         table, labels, strangers = self._table(), dict[int, str](), []
         width = len(table.rows[table.header])
         for image, row in self._images(table):
-            label = plain_label(from_cell(cell_at(row, table.label_column).strip()))
+            label = from_cell(cell_at(row, table.label_column).strip())
             if image is None:
                 strangers += [cell_at(row, table.file_column)] * bool(label)
             elif any(cell.strip() for cell in row[width:]):

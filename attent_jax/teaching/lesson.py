@@ -1,5 +1,6 @@
 """One lesson: fit the labels, and judge the result by cross-validation."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class Evidence(NamedTuple):
     labels: Labels
     source: Seen
     classes: int  # with the new ones
+    scenes: Sequence[str] = ()  # of each label. Near copies share one, and so are left out together
 
 
 class Lesson(NamedTuple):
@@ -34,10 +36,10 @@ class Lesson(NamedTuple):
 
 
 def learn(evidence: Evidence) -> Lesson:
-    pool, answers, labels, source, classes = evidence
+    pool, answers, labels, source, classes, _ = evidence
     fitter = Fitter(pool, source, classes)
     change, strength = fitter.fit_closely(labels)
-    unseen = _cross_fitted(fitter, strength, evidence)
+    unseen = _cross_fitted(fitter, strength, evidence, scenes := _scenes_of(evidence))
     if classes == pool.logits.shape[1]:
         old = change.scale * pool.logits
         step, scale = _step_and_scale(old, unseen, labels, _STEPS)
@@ -47,8 +49,10 @@ def learn(evidence: Evidence) -> Lesson:
         _, scale = _step_and_scale(unseen, unseen, labels, {1.0: 1.0})
 
     probabilities = softmax(scale * unseen, axis=1)
-    before = estimate(answers, probabilities, labels)
-    after = estimate(unseen.argmax(axis=1), probabilities, labels)
+    before, after = (
+        Accuracy.of(estimate(each, probabilities, labels).value, len(set(scenes)))
+        for each in (answers, unseen.argmax(axis=1))
+    )
     scale = _scale_for(after.value, unseen, scale)
     assessment = assess(softmax(scale * unseen, axis=1), labels, after)
     # A class's only label is unseen just when its own image is answered.
@@ -58,16 +62,25 @@ def learn(evidence: Evidence) -> Lesson:
     return Lesson(change, before, assessment._replace(never_answered=never))
 
 
-def _cross_fitted(fitter: Fitter, strength: Strength, evidence: Evidence) -> Logits:
-    """Returns each image's logits under a fit that has seen neither its label nor the image."""
+def _scenes_of(evidence: Evidence) -> Answers:
+    """Numbers the labels' scenes. Too few to cross-validate by are taken apart again."""
+    if len(set(evidence.scenes)) < FEWEST_LABELS:
+        return np.arange(len(evidence.labels.places))
+    return np.unique(evidence.scenes, return_inverse=True)[1]
+
+
+def _cross_fitted(
+    fitter: Fitter, strength: Strength, evidence: Evidence, scenes: Answers
+) -> Logits:
+    """Returns each image's logits under a fit that has seen neither it nor its scene's labels."""
     pool, labels = evidence.pool, evidence.labels
-    folds = min(
-        _FOLDS if len(labels.places) <= _MANY_LABELS else _FOLDS_OF_MANY, len(labels.places)
-    )
-    by_class = labels.places[labels.classes.argsort(kind="stable")]  # so that folds share each out
-    order = np.r_[by_class, np.setdiff1d(np.arange(len(pool.logits)), by_class)]
-    unseen = np.zeros((len(order), evidence.classes), np.float32)
-    for left_out in (order[fold::folds] for fold in range(folds)):
+    firsts = np.unique(scenes, return_index=True)[1]
+    folds = min(_FOLDS if len(scenes) <= _MANY_LABELS else _FOLDS_OF_MANY, len(firsts))
+    fold_of = np.arange(len(pool.logits)) % folds
+    turns = labels.classes[firsts].argsort(kind="stable").argsort()  # to spread each class
+    fold_of[labels.places] = turns[scenes] % folds
+    unseen = np.zeros((len(fold_of), evidence.classes), np.float32)
+    for left_out in (np.flatnonzero(fold_of == fold) for fold in range(folds)):
         unseen[left_out] = fitter.fit(labels, strength, left_out.tolist()).logits(pool.at(left_out))
     return unseen
 

@@ -12,6 +12,7 @@ from attent_jax.data.dataset import Dataset, Numbering
 from attent_jax.data.labels.matching import match_labels
 from attent_jax.data.labels.names import WNID, ClassFinder, are_placeholders, display_names, fold
 from attent_jax.data.labels.numbering import with_numbering
+from attent_jax.data.labels.tables import plain_label
 
 CANNOT_TELL, NEW = "cannot tell", "new: "
 MOST_NEW_CLASSES, _LONGEST_NAME = 1000, 200
@@ -49,8 +50,15 @@ def understand(
     finder, texts = ClassFinder(names, count), list(dict.fromkeys(texts))
     exact = {text.strip(): index for index, text in enumerate(spellings(names, count))}
     found = {text: exact[text] for text in texts if text in exact and not text.isdecimal()}
-    numbers = [text for text in texts if text.isdecimal()]
-    found |= _matched(numbers, names, count, own, given)
+    numbers = {x: plain_label(x) for x in texts if x not in found and plain_label(x).isdecimal()}
+    # A spreadsheet writes the name 2.0 as 2, and the index 2 as 2.0.
+    by_value = {plain_label(name): index for name, index in exact.items() if not name.isdecimal()}
+    if not given.is_given:
+        found |= {x: by_value[plain] for x, plain in numbers.items() if plain in by_value}
+    indices = _matched(
+        [x for text, x in numbers.items() if text not in found], names, count, own, given
+    )
+    found |= {text: indices[x] for text, x in numbers.items() if text not in found}
     marked, unknown = {}, []
     for text in (text for text in texts if text not in found):
         if not finder.named(text) and (mark := _MARKED_NEW.fullmatch(text)):
