@@ -161,7 +161,7 @@ def row_of(name, method="auto", splits=SPLITS):
     ]
 
 
-HEADER = ["shift", "unadapted", "auto", "taught", "gain", "gain with 10", "gain with 3 wrong"]
+HEADER = ["shift", "unadapted", "the run", "taught", "gain", "gain with 10", "gain with 3 wrong"]
 HEADER += ["error before", "error after", "interval holds before", "interval holds after"]
 HEADER += ["confidence less accuracy", "stated less true accuracy over 0.9", "old conditions"]
 
@@ -215,6 +215,7 @@ if __name__ == "__main__":
         def row(name):
             if name not in asked:
                 raise NotRunError(name)
-            return row_of(name, splits=10 if name.startswith(("vit", "fifty")) else SPLITS)
+            method = "source" if name.startswith("siglip") else "auto"
+            return row_of(name, method, 10 if name.startswith(("vit", "fifty")) else SPLITS)
 
         write_table("teaching", HEADER, {name: lambda name=name: row(name) for name in REPORTED})
