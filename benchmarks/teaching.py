@@ -1,6 +1,6 @@
 """What a few labels gain, and how well they measure, on the runs that `teaching_runs.py` has made.
 
-    python benchmarks/teaching.py table    # or `curve`, or `tuning`
+    python benchmarks/teaching.py table    # or `curve`, `tuning` or `model-labelled`
 
 Each split takes the labels from a random half of a run's images, and scores the other half. Both
 halves have the features that the run kept, so no image goes through a model here.
@@ -137,6 +137,17 @@ def old_conditions(name):
     return f"{100 * np.mean(changes):+.1f}"
 
 
+def model_labelled(name):
+    """Returns what teaching gains if SigLIP's zero-shot answers stand in for the 30 labels."""
+    seen, classes, head, sample, _ = opened(name, "auto")
+    guesses, gains = opened(f"siglip-{name}", "source")[0].logits.argmax(axis=1), []
+    for seed in range(SPLITS):
+        lesson, _, test = taught(seen, None, guesses, Seen.under(sample, *head), seed, 30)
+        answers = (x.argmax(axis=1) for x in (lesson.change.logits(seen), seen.logits))
+        gains.append(100 * np.subtract(*(np.mean((x == classes)[test]) for x in answers)))
+    return [f"{100 * np.mean(guesses == classes):.1f}", with_error(np.array(gains))]
+
+
 def with_error(values):
     return f"{values.mean():+.1f} ± {values.std(ddof=1) / len(values) ** 0.5:.1f}"
 
@@ -207,6 +218,9 @@ if __name__ == "__main__":
         print(HEADER)
         for name in TUNING:
             print(name, *row_of(name, "source", splits=6), sep=" | ", flush=True)
+    elif sys.argv[1] == "model-labelled":
+        rows = {name: lambda name=name: model_labelled(name) for name in ("aerial", "street")}
+        write_table("teaching-model-labelled", ["shift", "SigLIP's accuracy", "gain"], rows)
     elif sys.argv[1] == "curve":
         curve()
     else:

@@ -23,7 +23,7 @@ function showScale() {
   Object.assign($("band").style, { left: `${at(low)}%`, width: `${at(high) - at(low)}%` });
   $("dot").style.left = `${at(gain)}%`;
   $("dot").hidden = data.basis === "bounded";
-  const ticks = [`${signed(-reach)} points at worst`, "0", `${signed(reach)} at best`];
+  const ticks = [`${signed(-reach)} at worst`, "0", `${signed(reach)} at best`];
   $("ticks").replaceChildren(...ticks.map((text) => make("span", {}, text)));
 }
 
