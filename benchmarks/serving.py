@@ -4,6 +4,7 @@ python -m benchmarks.serving speed --data PHOTOS --model M --stats STATS  # late
 python -m benchmarks.serving gain --data PHOTOS --model M --stats STATS   # shifts at half load
 python -m benchmarks.serving soak                                         # memory, tiny model
 python -m benchmarks.serving kills                                        # 30 kills, tiny model
+python -m benchmarks.serving reopening                                    # 2,000 streams
 
 PHOTOS are ImageNet's, in class folders. Run `speed` and `gain` on a machine that does nothing else.
 """
@@ -79,6 +80,7 @@ def server(model, stats, *flags, state=None):
                 yield int(re.search(r":(\d+)", ready)[1]), process
             finally:
                 process.terminate()
+                process.wait()
 
 
 def seconds_of(call, *arguments):
@@ -245,8 +247,23 @@ def kills(options):
     record(options, kills=KILLS, acknowledged=len(acknowledged), lost=len(lost))
 
 
+def reopening(options):
+    (world, images), state = _tiny_world(), tempfile.mkdtemp()
+
+    def opened():
+        return Adapter(
+            world.model, stats=world.stats, autosave=state, autosave_every=3600, max_streams=2000
+        )
+
+    adapter = opened()
+    for number in range(2000):
+        adapter.stream(str(number)).predict(images[0])
+    closing = seconds_of(adapter.close)
+    record(options, streams=2000, closing=closing, opening=seconds_of(opened))
+
+
 if __name__ == "__main__":
-    works = {work.__name__: work for work in (speed, gain, soak, kills)}
+    works = {work.__name__: work for work in (speed, gain, soak, kills, reopening)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=works)
     for name in ("--data", "--model", "--stats"):

@@ -35,6 +35,7 @@ from attent_jax.data.decode import bits_in_use
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.engine.workspace import Workspace
+from attent_jax.reports.teaching import counted
 from attent_jax.stored.jobs import Job
 from attent_jax.stored.runs import RESULT, RUN
 
@@ -105,7 +106,7 @@ class _Watcher:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(self, "_is_stopping", True))
         out, limit = self._workspace.out, self._limit
-        say(f"Watching {self._root}, with {self._now.images} images answered. Ctrl-C stops it.")
+        say(f"Watching {self._root}, with {self._count()} answered. Ctrl-C stops it.")
         while not self._is_stopping and self._now.images < limit:
             started = time.monotonic()
             names = self._arrivals.settled()
@@ -115,7 +116,10 @@ class _Watcher:
                 self._save()
             time.sleep(rest)
         self._save()
-        say(f"Stopped after {self._now.images} images. To go on in {out}, run the command again.")
+        say(f"Stopped after {self._count()}. To go on in {out}, run the command again.")
+
+    def _count(self) -> str:
+        return counted(self._now.images, "image")
 
     def _read(self, name: str) -> np.ndarray | Unreadable | None:
         """Returns None for a file that has changed since it settled."""
@@ -174,7 +178,7 @@ class _Watcher:
         # The first save is slow only because it imports libraries, so the shorter of two counts.
         took, self._saving_took = self._saving_took, self._saved_at - started
         self._rests_until = self._saved_at + _REST * min(took, self._saving_took)
-        say(f"{self._task.title}: {self._now.images} images are answered in {self._workspace.out}")
+        say(f"{self._task.title}: {self._workspace.out} has the answers to {self._count()}")
 
 
 def _publish(task: Task, outcome: Outcome, out: Path) -> None:
