@@ -183,6 +183,7 @@ def test_the_inference_protocol_in_json(client, logits):
         tensor("UINT8", [1, 16, 16, 3], data=[0.5] * 768),
         tensor("UINT8", [1, 16, 16, 3], data=[256] * 768),
         tensor("UINT8", [1, 8, 8, 3], "pixels", data=[0] * 192),
+        tensor("UINT8", [1, 16, 16, 3], data=["x" * 10**6, *[""] * 10**6]),
         tensor("BYTES", [2], data=files),
         tensor("BYTES", [33], data=files[:1] * 33),
         tensor("BYTES", [3], data=files) | {"outputs": [{"name": "other"}]},

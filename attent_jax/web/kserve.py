@@ -102,10 +102,10 @@ def _images(tensor: _Input, binary: bytes) -> Sequence[bytes] | np.ndarray:
         raise ValueError("its input has no data, or not the binary_data_size that it states")
     if are_files:
         return _files(tensor.data, binary, count)
-    values = np.frombuffer(binary, np.uint8) if tensor.data is None else np.array(tensor.data)
-    if values.dtype.kind not in "iu" or not 0 <= values.min() <= values.max() <= 255:
-        raise ValueError("its pixels are not whole numbers from 0 to 255")
-    return values.astype(np.uint8).reshape(tensor.shape)
+    if tensor.data is not None:
+        # NumPy would round floats, and would widen every element to the longest text among them.
+        binary = bytes(np.array(tensor.data, object).ravel().tolist())
+    return np.frombuffer(binary, np.uint8).reshape(tensor.shape)
 
 
 def _files(texts: list[Any] | None, binary: bytes, count: int) -> list[bytes]:
