@@ -2,6 +2,7 @@
 
 python -m benchmarks.serving speed --data PHOTOS --model M --stats STATS  # latency, throughput
 python -m benchmarks.serving gain --data PHOTOS --model M --stats STATS   # shifts at half load
+python -m benchmarks.serving rivals --data PHOTOS --model M --stats STATS # for the gain
 python -m benchmarks.serving soak                                         # memory, tiny model
 python -m benchmarks.serving kills                                        # 30 kills, tiny model
 python -m benchmarks.serving reopening                                    # 2,000 streams
@@ -161,9 +162,11 @@ def gain(options):
     flags = ("--preprocess", "none", *options.flags.split())
     with server(options.model, options.stats, *flags) as (port, _), ThreadPoolExecutor() as pool:
         client = Client(port)
-        idle = np.median(
-            [seconds_of(client.predict, x, f"idle{n // 7}") for n, x in enumerate(files[0][:42])]
-        )
+        times = [
+            seconds_of(client.predict, x, f"idle{n // 7}") for n, x in enumerate(files[0][:210])
+        ]
+        # A shared host has slow spells, which would make the load lighter than half.
+        idle = np.median(np.reshape(times[: len(times) // 10 * 10], (-1, 10)), axis=1).min()
         start = time.perf_counter() + 0.5
         answers, seconds = np.array(list(pool.map(send, range(len(files))))).transpose(2, 0, 1)
         steps = [len(each["steps"]) for each in Client(port).ask("/streams")["streams"][:3]]
@@ -179,9 +182,12 @@ def gain(options):
         served=np.mean(accuracies),
         each=accuracies,
     )
-    for name, method in (
-        {"unadapted": "source", "blocking": "auto"}.items() if options.compare else ()
-    ):
+
+
+def rivals(options):
+    """The accuracy on the same streams with no adapting, and with steps that answers wait for."""
+    streams, labels = _shifted_streams(options)
+    for name, method in {"blocking": "auto", "unadapted": "source"}.items():
         adapter = Adapter(options.model, stats=options.stats, method=method, preprocess="none")
         found = [
             [x.index for x in adapter.stream(str(n)).predict_each(own)]
@@ -263,7 +269,7 @@ def reopening(options):
 
 
 if __name__ == "__main__":
-    works = {work.__name__: work for work in (speed, gain, soak, kills, reopening)}
+    works = {work.__name__: work for work in (speed, gain, rivals, soak, kills, reopening)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=works)
     for name in ("--data", "--model", "--stats"):
@@ -274,6 +280,5 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--requests", type=int, default=50_000)
     parser.add_argument("--flags", default="", help="further ones for the server")
-    parser.add_argument("--compare", action=argparse.BooleanOptionalAction, default=True)
     given = parser.parse_args()
     works[given.work](given)

@@ -43,7 +43,7 @@ def test_images_that_come_during_a_pass_share_the_next_if_their_weights_are_the_
     assert batcher.answers(programs, "a", [np.array(7)])[0].logits == -7
 
 
-def test_the_next_pass_waits_for_the_pause():
+def test_passes_pause_only_once_earlier_gaps_are_used_up():
     starts = []
 
     def predict(_, state, images):
@@ -51,16 +51,16 @@ def test_the_next_pass_waits_for_the_pause():
         return Predicted(images, images, None)
 
     programs = SimpleNamespace(source=None, predict=predict, pass_sizes=(1,))
-    Batcher(lambda _: 0.1).answers(programs, None, [np.array(0)] * 2)
-    assert starts[1] - starts[0] >= 0.1
+    Batcher(lambda _: 1.1).answers(programs, None, [np.array(0)] * 3)  # it has 2 s of credit
+    assert starts[1] - starts[0] < 1 and starts[2] - starts[0] >= 0.2
 
 
 @pytest.mark.slow
-def test_a_new_shift_has_a_third_of_the_time_and_resting_streams_share_passes(world, monkeypatch):
+def test_a_new_shift_has_a_quarter_of_the_time_and_resting_streams_share_passes(world, monkeypatch):
     pauses, step = [], learner.step
 
     def recorded(*arguments):
-        pauses.append(adapter._service._learner.pause_after(38))
+        pauses.append(adapter._service._learner.pause_after(57))
         return step(*arguments)
 
     monkeypatch.setattr(learner, "step", recorded)
@@ -75,7 +75,7 @@ def test_a_new_shift_has_a_third_of_the_time_and_resting_streams_share_passes(wo
             programs, now = adapter._feed.to_save()
             states.append(programs.answering(now.state) is programs.first_state)
     # Clean; the shift's first step; the step after it has learnt; and when it has no more to learn.
-    assert pauses == pytest.approx([2, 19, 19, 2])
+    assert pauses == pytest.approx([3, 19, 19, 3])
     assert states == [True, False, False, False]
 
 

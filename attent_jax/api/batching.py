@@ -15,6 +15,8 @@ import numpy as np
 
 from attent_jax.api.programs import Predicted, Programs
 
+_SECONDS_OF_CREDIT = 2.0
+
 
 def _predicted(programs: Programs, state: Any, images: Sequence[np.ndarray]) -> list[Predicted]:
     parts = jax.device_get(programs.predict(programs.source, state, np.stack(images)))
@@ -86,6 +88,10 @@ class Batcher:
         started = time.perf_counter()
         rows = _predicted(programs, state, [each.pixels for each in taken])
         ended = time.perf_counter()
-        self._resumes_at = ended + self._pause_after(ended - started)
+        # Earlier gaps between passes count towards the pause, so a light load never waits.
+        owed = max(self._resumes_at - started, -_SECONDS_OF_CREDIT) + self._pause_after(
+            ended - started
+        )
+        self._resumes_at = ended + owed
         for question, row in zip(taken, rows, strict=True):
             question.answer = row

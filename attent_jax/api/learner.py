@@ -22,7 +22,7 @@ from attent_jax.api.programs import Programs, Report
 from attent_jax.core.contracts import Frozen
 
 # The least shares of a CPU's time that answers leave to a step, however many of them wait.
-_SHARE_IN_A_NEW_SHIFT, _SHARE_OTHERWISE = 1 / 3, 1 / 20
+_SHARE_IN_A_NEW_SHIFT, _SHARE_OTHERWISE = 1 / 4, 1 / 20
 _TURNS_IN_A_NEW_SHIFT = 4  # for each turn of another stream
 _LIMITING_BLAS = threading.Lock()
 
