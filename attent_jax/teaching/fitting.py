@@ -80,7 +80,7 @@ class Fitter:
         self._shifted = both @ self._gauge
         within = (both - np.outer(self._shifted, self._shift)) / self._spread
         # Where the images are far more like each other than like the source, a label says more.
-        self._offset = _OFFSET * max(1, np.linalg.norm(self._shift) / self._spread)
+        self._offset = _OFFSET * max(1.0, float(np.linalg.norm(self._shift) / self._spread))
         self._inputs = np.c_[within, self._offset * self._shifted].astype(np.float32)
         self._logits = np.vstack([pool.logits, source.logits])
         self._moved = pool.logits.mean(axis=0) - source.logits.mean(axis=0)
