@@ -122,7 +122,7 @@ class Fitter:
         if self._classes > _MOST_FREE_CLASSES:
             free = np.union1d(labels.classes, logits[labels.places].argmax(axis=1))
         mix, weight = _expected_mix(labels, [answers.mean(axis=0) for answers in self._answers])
-        weight *= min(1, (unlabelled.sum() - len(labels.places)) / _IMAGES_FOR_A_MIX)
+        weight *= min(1.0, (float(unlabelled.sum()) - len(labels.places)) / _IMAGES_FOR_A_MIX)
         terms = _Terms(
             labels, self._answers[1], unlabelled / unlabelled.sum(), mix, weight, strength
         )
