@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from attent_jax import Adapter
+from tests.browser import BROWSER, OFFLINE
 from tests.serving import as_png, serving
-from tests.test_report_page import BROWSER, OFFLINE
 from tests.world import dimmed, scenes
 
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="no browser: install chromium")
