@@ -15,7 +15,7 @@ from attent_jax.data.labels.names import fold
 from attent_jax.data.labels.new_classes import Understood, spellings, understand
 from attent_jax.data.labels.numbering import read_numbering
 from attent_jax.reports.verdict.answers import Answers, read_answers
-from attent_jax.stored.labels import LabelSheet, cell_finder
+from attent_jax.stored.labels import LabelSheet, cell_finder, starts_like_a_sheet
 from attent_jax.stored.scores import SCORE, read_score
 from attent_jax.stored.tables import from_cell
 
@@ -96,9 +96,7 @@ class RunLabels:
         if not path.exists():
             raise InputError(f"--labels {path} does not exist: check the path")
         rows = read_rows(path, find := cell_finder(self.files))
-        if columns.label is None and any(
-            list(map(fold, x[:2])) == ["file", "label"] for x in rows[:5]
-        ):
+        if columns.label is None and starts_like_a_sheet(rows):
             columns = columns._replace(label="label")  # which may be blank in most rows
         found = labels_of(LabelsFile(path, columns), rows, self.files, find)
         warn_of_strangers(path, found)

@@ -35,7 +35,7 @@ from attent_jax.reports.verdict.answers import (
     aligned,
     read_answers,
 )
-from attent_jax.reports.verdict.judging import FEWEST_LABELS, Judgement, judge
+from attent_jax.reports.verdict.judging import Judgement, judge
 from attent_jax.reports.verdict.kept_labels import labels_for, to_keep
 from attent_jax.reports.verdict.naming import names_of
 from attent_jax.reports.verdict.page import (
@@ -50,7 +50,7 @@ from attent_jax.stored.runs import BASELINE, RESULT, RUN, STEPS
 from attent_jax.stored.scores import SCORE, read_score, write_score
 from attent_jax.stored.tables import read_table
 from attent_jax.teaching.accuracy import Accuracy
-from attent_jax.teaching.lesson import MOST_LABELS, learn
+from attent_jax.teaching.lesson import FEWEST_LABELS, MOST_LABELS, learn
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +90,9 @@ def score(settings: Score) -> None:
     listed = to_label.write_list(run.folder, rows, lists := earlier.get("lists", {}))
     accuracy = _accuracy(own, labels, bool(of_sheet), given)
     on_accuracy = "" if accuracy is None else of_the_run(accuracy)
+    is_teachable = _is_teachable(run)
     wording = Wording(
-        other is None, on_accuracy, _next_step("RUN", given.labels and "FILE", run, labels)
+        other is None, on_accuracy, _next_step("RUN", given.labels and "FILE", is_teachable, labels)
     )
     steps = read_table(run.folder / STEPS, ["images"])
     with replacing(run.folder / REPORT) as file:
@@ -110,7 +111,7 @@ def score(settings: Score) -> None:
         which = "more images" if judgement.labels_used else first
         say(f"To narrow the gain down, label {which} in {listed.path}, and give it to --labels.")
     table_name = given.labels and shlex.quote(given.labels)
-    return say(_next_step(shlex.quote(settings.run), table_name, run, labels))
+    return say(_next_step(shlex.quote(settings.run), table_name, is_teachable, labels))
 
 
 def _labels_of_sheet(own: RunLabels) -> dict[str, Answer]:
@@ -140,10 +141,15 @@ def _accuracy(
     return None
 
 
-def _next_step(name: str, table: str | None, run: FinishedRun, labels: Mapping[str, Answer]) -> str:
-    is_teachable = not _is_multi_label(run)
+def _is_teachable(run: FinishedRun) -> bool:
     with suppress(InputError):  # the model may have moved
-        is_teachable = can_be_taught(run.checkpoint)
+        return can_be_taught(run.checkpoint)
+    return not _is_multi_label(run)
+
+
+def _next_step(
+    name: str, table: str | None, is_teachable: bool, labels: Mapping[str, Answer]
+) -> str:
     if not is_teachable:
         return f"`attent score {name} --labels FILE` measures the gain from the list's labels."
     if len(labels) >= FEWEST_LABELS:

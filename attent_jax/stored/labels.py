@@ -35,6 +35,11 @@ def cell_finder(files: Sequence[str]) -> Finder:
     return lambda cell: found if (found := find(from_cell(cell))) is not None else find(cell)
 
 
+def starts_like_a_sheet(rows: Sequence[Row]) -> bool:
+    """Returns whether a table's header starts with `file` and `label`."""
+    return any(list(map(fold, row[:2])) == _COLUMNS for row in rows[:_LINES_ABOVE])
+
+
 class _Table(NamedTuple):
     rows: list[Row]
     separator: str

@@ -4,14 +4,13 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from attent_jax.core.errors import InputError, printable
-from attent_jax.data.dataset import Dataset, Numbering
+from attent_jax.data.dataset import Numbering
 from attent_jax.data.labels.matching import match_labels
 from attent_jax.data.labels.names import WNID, ClassFinder, are_placeholders, display_names, fold
-from attent_jax.data.labels.numbering import with_numbering
+from attent_jax.data.labels.numbering import labels_alone
 from attent_jax.data.labels.tables import plain_label
 
 CANNOT_TELL, NEW = "cannot tell", "new: "
@@ -100,9 +99,7 @@ def _matched(
 ) -> dict[str, int]:
     if not texts:
         return {}
-    no_records: Any = None
-    labels = Dataset("labels", 0, no_records, "", labelled=True, label_names=tuple(texts))
-    to_class = match_labels(with_numbering(replace(labels, numbering=own), given), names, count)
+    to_class = match_labels(labels_alone(texts, own, given), names, count)
     return {text: to_class(place) for place, text in enumerate(texts)}
 
 

@@ -1,6 +1,8 @@
 """`--label-names` and `--first-label`: what the user says of labels that are numbers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
@@ -31,6 +33,13 @@ def with_numbering(dataset: Dataset, given: Numbering) -> Dataset:
     changes_labels = given.names or given.first
     listing = digest([dataset.listing, given]) if changes_labels else dataset.listing
     return replace(dataset, numbering=numbering, listing=listing)
+
+
+def labels_alone(texts: Sequence[str], own: Numbering, given: Numbering) -> Dataset:
+    """Returns a data set without images, so that these labels are matched as a data set's are."""
+    no_records: Any = None
+    labels = Dataset("labels", 0, no_records, "", labelled=True, label_names=tuple(texts))
+    return with_numbering(replace(labels, numbering=own), given)
 
 
 def own_classes(dataset: Dataset) -> tuple[tuple[str, ...] | None, int]:

@@ -4,15 +4,14 @@ import io
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from attent_jax.core.errors import InputError
 from attent_jax.core.storage import replacing
-from attent_jax.data.dataset import Dataset, Numbering
+from attent_jax.data.dataset import Numbering
 from attent_jax.data.labels.columns import Columns
 from attent_jax.data.labels.label_files import (
     LabelsFile,
@@ -23,11 +22,11 @@ from attent_jax.data.labels.label_files import (
 from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.data.labels.names import fold
 from attent_jax.data.labels.new_classes import understand
-from attent_jax.data.labels.numbering import with_numbering
+from attent_jax.data.labels.numbering import labels_alone
 from attent_jax.data.labels.tables import Row, cell_at
 from attent_jax.reports.verdict.answers import NO_ANSWER_FITS, Answer, Change, Comparison
 from attent_jax.reports.verdict.naming import NEITHER_ANSWER, word_for_neither
-from attent_jax.stored.labels import cell_finder, file_as_cell
+from attent_jax.stored.labels import cell_finder, file_as_cell, starts_like_a_sheet
 from attent_jax.stored.tables import from_cell, write_rows
 
 log = logging.getLogger(__name__)
@@ -97,9 +96,7 @@ def _as_classes(
 ) -> dict[str, Answer]:
     if not texts:
         return {}
-    no_records: Any = None
-    labels = Dataset("labels", 0, no_records, "", labelled=True, label_names=tuple(texts))
-    labels = with_numbering(replace(labels, numbering=own), given)
+    labels = labels_alone(texts, own, given)
     if not classes.is_multi_label:
         to_class = match_labels(labels, classes.names, classes.total)
         return {text: str(to_class(place)) for place, text in enumerate(texts)}
@@ -131,10 +128,9 @@ def read_some_labels(
     files = list(dict.fromkeys(comparison.ours.files))
     rows = read_rows(table.path, find := cell_finder(files))
     is_ours = any(set(map(fold, COLUMNS)) <= set(map(fold, row)) for row in rows[:5])
-    is_sheet = any(list(map(fold, row[:2])) == ["file", "label"] for row in rows[:5])
     if is_ours and not comparison.changes:
         return {}
-    if is_ours or is_sheet:
+    if is_ours or starts_like_a_sheet(rows):
         columns = Columns(table.columns.image or "file", table.columns.label or "label")
         table = table._replace(columns=columns)
     found = labels_of(table, rows, files, find)
