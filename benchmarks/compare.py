@@ -56,7 +56,9 @@ def gflop_an_image(method: str) -> float:
     )
     dense = (vit.depth - 1) * dense + last_dense
     attention = (vit.depth - 1) * attention + last_attention
-    forward = 2 * vit.grid**2 * 3 * vit.patch_size**2 * vit.width + dense + attention
+    forward = (
+        2 * (vit.tokens - vit.extra_tokens) * 3 * vit.patch_size**2 * vit.width + dense + attention
+    )
     return (forward if method == "source" else forward + dense + 2 * attention) / 1e9
 
 

@@ -18,6 +18,7 @@ from attent_jax.engine import device_groups, tasks
 from attent_jax.models import zero_shot
 from tests import samples, speed
 from tests.buckets import MockBuckets
+from tests.frames import make_segmenter
 from tests.world import make_world
 
 chex.set_n_cpu_devices(4)
@@ -205,3 +206,8 @@ def _shifted(world, tmp_path_factory):
 def shifted(_shifted, tmp_path):
     """A model of four colours, and a fresh copy of its run under another camera."""
     return _shifted._replace(run=shutil.copytree(_shifted.run, tmp_path / "run"))
+
+
+@pytest.fixture(scope="session")
+def segmenter(tmp_path_factory):
+    return make_segmenter(tmp_path_factory.mktemp("segmenter"))

@@ -168,7 +168,8 @@ def test_positions_are_resized_as_google_does():
     zoomed = scipy.ndimage.zoom(stored[1:].reshape(4, 4, 16), (7 / 4, 7 / 4, 1), order=1)
     expected = np.concatenate([stored[:1], zoomed.reshape(49, 16)])
     np.testing.assert_allclose(checkpoint.weights["positions"], expected, atol=1e-6)
-    np.testing.assert_allclose(resize_positions(np.ones((28 * 28, 1)), 28, 14), 1)  # scipy gives 0s
+    halved = resize_positions(np.ones((28 * 28, 1)), (28, 28), (14, 14))
+    np.testing.assert_allclose(halved, 1)  # scipy gives 0s
     with pytest.raises(InputError, match="multiple of 4"):
         load(HF, 30)
 

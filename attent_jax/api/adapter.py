@@ -39,7 +39,8 @@ class Answer:
     index: int
     name: str
     confidence: float
-    probabilities: Float[np.ndarray, "classes"]
+    probabilities: Float[np.ndarray, "*places classes"]
+    mask: UInt8[np.ndarray, "height width"] | None = None  # a pixel-wise head's class indices
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,9 @@ class _Predictor:
     def predict(self, image: Any) -> Answer:
         """Answers a PIL image, a uint8 RGB array, a path, or a file's bytes."""
         [answer] = self._service.answers(self._feed, [self._pixels(image)])
-        index, p = answer.likeliest(), answer.probabilities
-        return Answer(index, answer.class_names[index], float(p[index]), p)
+        (index, confidence), pipeline = answer.likeliest(), self._feed.programs.pipeline
+        name, mask = answer.class_names[index], answer.mask(image, pipeline)
+        return Answer(index, name, confidence, answer.probabilities, mask)
 
     def _pixels(self, image: Any) -> np.ndarray:
         pipeline = self._feed.programs.pipeline

@@ -34,6 +34,7 @@ from attent_jax.methods.choice import MethodChoice, choose_method
 from attent_jax.methods.stages.gather import Gather
 from attent_jax.models.build import build_model
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.parameters import layer_norms
 from attent_jax.models.resnet import ResNetConfig
 from attent_jax.models.sown import SownModel
@@ -118,6 +119,7 @@ class Seeding:
 
 
 def _choice(model: Model, settings: Mapping[str, Any]) -> MethodChoice:
+    settings = {**settings, "pixelwise": head_of(model).is_pixelwise}
     values = flags.checked_keywords(settings, MethodSettings, ComputeSettings, Seeding)
     if "precision" in values:
         raise InputError("precision belongs to the model: give it to `load`")

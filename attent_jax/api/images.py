@@ -11,7 +11,13 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
 from attent_jax.data.corruptions.filters import Bytes
 from attent_jax.data.dataset import NO_LABEL, Record
-from attent_jax.data.decode import UnreadableImageError, bits_in_use, check_pixel_count, decode
+from attent_jax.data.decode import (
+    UnreadableImageError,
+    bits_in_use,
+    check_pixel_count,
+    decode,
+    size_of,
+)
 from attent_jax.data.pipeline import Pipeline
 
 
@@ -29,6 +35,12 @@ def pixels_of(image: Any, pipeline: Pipeline) -> Bytes:
         return pipeline.pixels(Record(name, _source(image, pipeline), NO_LABEL), 0)
     except UnreadableImageError as error:
         raise InputError(f"cannot read {name} ({error}): replace it") from error
+
+
+def size_of_image(image: Any, pipeline: Pipeline) -> tuple[int, int]:
+    """Returns the width and height of an image that has been read once already."""
+    source = image if isinstance(image, Image.Image) else _source(image, pipeline)
+    return size_of(source, pipeline.apply_exif)
 
 
 def bits_of(image: Any) -> int | None:

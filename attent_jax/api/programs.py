@@ -21,6 +21,7 @@ from attent_jax.core import settings as flags
 from attent_jax.core.choices import MapChoice
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, Scalar, StepInfo
 from attent_jax.core.errors import InputError
+from attent_jax.core.quantities import of_each_image
 from attent_jax.core.run_settings import RunSettings
 from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
 from attent_jax.core.states import named_arrays, strongly_typed
@@ -106,7 +107,8 @@ def _drift(model: Any, frozen: Frozen, images: Images) -> Scalar:
 
 def _predict(method: Method, head: Head, *inputs: Any) -> Predicted:
     info = method.answer(*inputs) if method.answer else StepInfo(method.predict(*inputs), {})
-    return Predicted(head.probabilities(info.logits), info.logits, info.features)
+    features = None if info.features is None else of_each_image(info.features)
+    return Predicted(head.probabilities(info.logits), info.logits, features)
 
 
 def _learn(
@@ -128,28 +130,29 @@ def programs_for(
 ) -> Callable[[flags.Preprocess | None], Programs]:
     """Returns a function of the resizing that a save began with, which only a setting overrules."""
     groups = (flags.ModelSettings, MethodSettings, ComputeSettings, _Reading)
-    values = flags.checked_keywords(
-        flags.with_auto_by_default(settings) | {"model": model}, *groups
-    )
-    size = group_at(values, ComputeSettings).batch_size
-    # A stream's queue gathers the images, so that a step can run in the background.
-    values |= {"batch_size": images_a_step(group_at(values, MethodSettings), size)}
-    values |= {"stats": None if stats is None else os.fspath(stats)}
-    library = Library()
+    named, library = flags.with_auto_by_default(settings) | {"model": model}, Library()
+
+    def planned(preprocess: flags.Preprocess, pixelwise: bool) -> Plan:
+        values = flags.checked_keywords(named | {"pixelwise": pixelwise}, *groups)
+        size = group_at(values, ComputeSettings).batch_size
+        # A stream's queue gathers the images, so that a step can run in the background.
+        values |= {"batch_size": images_a_step(group_at(values, MethodSettings), size)}
+        values |= {"stats": None if stats is None else os.fspath(stats), "preprocess": preprocess}
+        return resolve(group_at(values, RunSettings), library)
 
     @cache
     def under(preprocess: flags.Preprocess) -> Programs:
-        return _compiled(
-            resolve(group_at(values | {"preprocess": preprocess}, RunSettings), library)
-        )
+        (plan := planned(preprocess, pixelwise=False)).check_batch_size()
+        return _compiled(planned(preprocess, pixelwise=True) if plan.is_pixelwise else plan)
 
-    if (given := values.get("preprocess")) and (conflict := under(given).conflict):
+    if (given := flags.checked_keywords(named, *groups).get("preprocess")) and (
+        conflict := under(given).conflict
+    ):
         raise InputError(conflict)
     return lambda stored: under(given or stored or "checkpoint")
 
 
 def _compiled(plan: Plan) -> Programs:
-    plan.check_batch_size()
     plan.check_model()
     choice, checkpoint, compute = plan.choice, plan.checkpoint, plan.settings.compute
     # A method that reads no statistics still has a drift score, if there are some that suit.

@@ -23,7 +23,9 @@ from attent_jax.api.teaching import Example, digest_of, head_in_force
 from attent_jax.assembly.images import check_bits
 from attent_jax.core.errors import InputError
 from attent_jax.data.labels.new_classes import CANNOT_TELL, NEW, spellings
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.reports import streams as words
+from attent_jax.stored.masks import as_png_text
 
 ANSWERS_KEPT = 10_000  # whose ids can be labelled
 
@@ -44,7 +46,8 @@ class Reply:
     confidence: float
     drift: float | None
     adapting: bool
-    logits: list[float]
+    logits: list[float] | None
+    mask: str | None  # a pixel-wise head's answer, in place of the logits: a PNG in base64
 
 
 class _Past(NamedTuple):
@@ -68,6 +71,7 @@ class Served:
         self._service, self.collector = adapter._service, adapter.collector
         self.save_each = self._service.save_each
         self._own = self._service.feed(DEFAULT_STREAM)
+        self.gives_masks = head_of(self._own.programs.checkpoint).is_pixelwise
         self._lock, self._asking = threading.Lock(), threading.RLock()
         self._decoding, self._knows_depth = threading.Semaphore(_DECODING_AT_ONCE), False
         self._past: OrderedDict[str, _Past] = OrderedDict()
@@ -80,14 +84,14 @@ class Served:
             pixels = [self._pixels(image, known or self._own, are_resized) for image in images]
         feed = self._service.feed(stream)
         answers = self._service.answers(feed, pixels)
-        return [self._reply(feed, *each) for each in zip(pixels, answers, strict=True)]
+        return [self._reply(feed, *each) for each in zip(images, pixels, answers, strict=True)]
 
     def _pixels(self, image: bytes | np.ndarray, feed: Feed, is_resized: bool) -> np.ndarray:
         pipeline = feed.programs.pipeline
         if is_resized:
-            if np.shape(image) != (pipeline.size, pipeline.size, 3):
+            if np.shape(image) != pipeline.shape:
                 raise InputError(
-                    f"`pixels` must be {pipeline.size} on each side: resize them, or name the "
+                    f"`pixels` must have the shape {pipeline.shape}: resize them, or name the "
                     "input `image`"
                 )
             return np.array(image)
@@ -97,15 +101,17 @@ class Served:
             self._knows_depth = True
         return np.array(pixels)  # a view would keep the whole request alive
 
-    def _reply(self, feed: Feed, pixels: np.ndarray, answer: Answered) -> Reply:
-        index, status, id_ = answer.likeliest(), feed.status(), secrets.token_hex(12)
+    def _reply(self, feed: Feed, image: Any, pixels: np.ndarray, answer: Answered) -> Reply:
+        (index, confidence), status, id_ = answer.likeliest(), feed.status(), secrets.token_hex(12)
         example = Example(digest_of(pixels), answer.features)
         with self._lock:
             self._past[id_] = _Past(weakref.ref(feed), example, weakref.ref(pixels))
             if len(self._past) > ANSWERS_KEPT:
                 self._past.popitem(last=False)
-        chosen = (answer.class_names[index], index, float(answer.probabilities[index]))
-        return Reply(id_, *chosen, status.drift, status.adapting, answer.logits.tolist())
+        mask = answer.mask(image, feed.programs.pipeline)
+        whole: Any = (answer.logits.tolist(), None) if mask is None else (None, as_png_text(mask))
+        chosen = (answer.class_names[index], index, confidence)
+        return Reply(id_, *chosen, status.drift, status.adapting, *whole)
 
     def label(self, id_: str, label: str | int) -> dict[str, Any]:
         """Returns once the label is on the disk."""

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,12 +13,16 @@ from scipy.special import softmax
 from attent_jax.api.autosave import Autosave
 from attent_jax.api.batching import Batcher, predicted_alone
 from attent_jax.api.feed import Feed, Lesson
+from attent_jax.api.images import size_of_image
 from attent_jax.api.learner import Learner, step
 from attent_jax.api.programs import Predicted, Programs
 from attent_jax.api.stream_names import public_name
 from attent_jax.api.teaching import Example, class_of, digest_of, with_label, without_label
 from attent_jax.core.errors import InputError
 from attent_jax.core.settings import Preprocess
+from attent_jax.data.masks import Mask
+from attent_jax.data.pipeline import Pipeline
+from attent_jax.models.heads.pixels import mask_from
 from attent_jax.stored.adapters import (
     Snapshot,
     figures_of_snapshot,
@@ -41,10 +45,18 @@ class Answered(NamedTuple):
     features: np.ndarray
     class_names: tuple[str, ...]  # with any that were taught
 
-    def likeliest(self) -> int:
+    def likeliest(self) -> tuple[int, float]:
+        """Returns a class and its confidence. For a frame, they are as in predictions.csv."""
         if np.isnan(self.probabilities).any():  # the argmax would be class 0
             raise FloatingPointError("the logits are not finite: `reset`, and give a lower lr")
-        return int(self.probabilities.argmax())
+        each = self.probabilities.reshape(-1, self.probabilities.shape[-1])
+        return int(np.bincount(each.argmax(axis=1)).argmax()), float(each.max(axis=1).mean())
+
+    def mask(self, image: Any, pipeline: Pipeline) -> Mask | None:
+        """Returns a pixel-wise answer, at the size of the image that it was for."""
+        if self.probabilities.ndim == 1:
+            return None
+        return mask_from(self.probabilities, size_of_image(image, pipeline))
 
 
 class Service:
@@ -206,8 +218,8 @@ class Service:
         if conflict and not any(feed.was_restored for feed in self.feeds()):
             raise InputError(conflict)
         for programs in {feed.programs for feed in self.feeds()} | {self._programs(None)}:
-            side, source, state = programs.pipeline.size, programs.source, programs.first_state
-            shape = (programs.batch_size, side, side, 3)
+            source, state = programs.source, programs.first_state
+            shape = (programs.batch_size, *programs.pipeline.shape)
             images = tuple(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
             for size in programs.pass_sizes if self._learner else [1]:
                 jax.block_until_ready(programs.predict(source, state, np.stack(images[:1] * size)))

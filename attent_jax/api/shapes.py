@@ -24,13 +24,13 @@ def checked_images(model: Model, images: Images, are_scaled_down: bool = False) 
     config = getattr(model, "config", None)
     if config is None:
         return images
-    side = config.image_size
+    height, width = config.input_shape
     with _or_refuse(
-        f"the images have the shape {images.shape}, and the model takes (batch, {side}, {side}, "
-        "3): resize them, put the channels last, and give even one image as a batch"
+        f"the images have the shape {images.shape}, and the model takes (batch, {height}, "
+        f"{width}, 3): resize them, put the channels last, and give even one image as a batch"
     ):
         # A ResNet has no positions, so it takes images of any size.
-        sides = (side, side) if isinstance(config, ViTConfig) else (None, None)
+        sides = (height, width) if isinstance(config, ViTConfig) else (None, None)
         chex.assert_shape(images, (None, *sides, 3))
     refuse_if(are_scaled_down)
     return checked_pixels(images)

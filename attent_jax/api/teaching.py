@@ -14,6 +14,7 @@ from attent_jax.assembly.taught import check_teachable, no_sample
 from attent_jax.core.errors import InputError
 from attent_jax.data.labels.names import fold
 from attent_jax.data.labels.new_classes import NEW, spellings, understand
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.heads.linear import Linear
 from attent_jax.stored.teaching import Taught
 from attent_jax.teaching.choosing import choose
@@ -79,6 +80,8 @@ class Recent:
     def questions(
         self, count: int, programs: Programs, taught: Taught | None, but: Collection[str] = ()
     ) -> list[Question]:
+        if head_of(programs.checkpoint).is_pixelwise:
+            check_teachable(programs.checkpoint, "")
         if not self._questions.maxlen:
             raise InputError("no images are kept for `questions`: give Adapter(questions=256)")
         with self._lock:

@@ -31,12 +31,12 @@ def _signatures(source: ViTGraph) -> Value:
     return op("Flatten", op("Concat", mean(entropy), deviation, axis=2))
 
 
-def _shares_of_scenes(graph: Graph, side: int) -> Value:
+def _shares_of_scenes(graph: Graph, shape: tuple[int, int]) -> Value:
     """Returns the shape (batch, 1)."""
     op = graph.op
-    shrink = np.asarray(jax.image.resize(np.eye(side), (scenes.THUMBNAIL, side), "linear"))
+    down, across = (jax.image.resize(np.eye(x), (scenes.THUMBNAIL, x), "linear") for x in shape)
     grey = op("ReduceMean", op("Cast", INPUT, to=TensorProto.FLOAT), axes=[3], keepdims=0)
-    small = op("Flatten", op("MatMul", shrink, op("MatMul", grey, shrink.T)))
+    small = op("Flatten", op("MatMul", down, op("MatMul", grey, across.T)))
     own = op("Sub", small, op("ReduceMean", small, axes=[1]))
     energy = op("ReduceSumSquare", own, axes=[1])
     energies = op("Add", energy, op("Transpose", energy))
@@ -53,7 +53,7 @@ def drift_score(statistics: Mapping[str, Any], source: ViTGraph) -> Value:
     centred = {SIGNATURE: np.vstack([np.zeros_like(mean), covariance])}
     whitening = drift.whitened(np.eye(len(mean)), centred) / drift.overfit(statistics)  # type: ignore[arg-type]
     points = op("MatMul", op("Sub", _signatures(source), mean), whitening)
-    shares = _shares_of_scenes(source, source.config.image_size)
+    shares = _shares_of_scenes(source, source.config.input_shape)
     count = op("Max", _sum(source, shares, 0), 1.0)
 
     def mean_of_scenes(values: Value) -> Value:

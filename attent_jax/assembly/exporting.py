@@ -168,11 +168,11 @@ def _metadata(exported: Exported, config: ViTConfig, origin: dict[str, Any]) -> 
         "head": config.head,
         "resize": resize
         and {
-            "description": resize.describe(side),
-            "resize_to": resize.resized_side(side),
+            "description": resize.describe(side, config.image_width),
+            "resize_to": config.input_shape if config.image_width else resize.resized_side(side),
             "side": "both" if resize.squash else "longer" if resize.border else "shorter",
             "interpolation": resize.interpolation,
-            "centre_crop": side,
+            "centre_crop": None if config.pooling == "none" else side,
             "crop_rounding": "down" if resize.rounds_down else "even",
             "padding_colour": resize.border,
         },
@@ -189,6 +189,8 @@ def _write_graph(exported: Exported, origin: dict[str, Any], target: Target) -> 
 
     source, config = exported.source.weights, exported.source.config
     assert isinstance(config, ViTConfig)
+    if config.taps:
+        raise InputError("DPT's decoder cannot be written as ONNX: give an --out that ends in .npz")
     drift = None
     if can_score_drift(exported.statistics):
         drift = Drift(source, partial(drift_score, exported.statistics))

@@ -25,6 +25,7 @@ from attent_jax.data.listing import list_images, natural_key
 from attent_jax.data.pipeline import Pipeline, resize_for, small_resize_for
 from attent_jax.data.sources import Labelling, open_data
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 
 log = logging.getLogger(__name__)
 
@@ -70,10 +71,12 @@ class OpenedData:
         """What a job has in place of the paths."""
         overlays = {str(n): overlay for n, overlay in enumerate(self.frost)}
         data = [dataset.fingerprint for dataset in self.datasets]
-        return {"data": data, "frost": fingerprint(overlays) if overlays else None}
+        masks = {"masks": own.fingerprint} if (own := self.datasets[0].masks) else {}
+        return {"data": data, "frost": fingerprint(overlays) if overlays else None} | masks
 
     def segments_for(self, checkpoint: Checkpoint) -> list[Segment]:
-        return self.segments(checkpoint.config.image_size, checkpoint.resize, "checkpoint")
+        segments = self.segments(checkpoint.config.image_size, checkpoint.resize, "checkpoint")
+        return [replace(x, pipeline=for_head(x.pipeline, checkpoint)) for x in segments]
 
     def segments(
         self, size: int, checkpoint_resize: Resize, by_default: Preprocess = "paper"
@@ -97,6 +100,11 @@ class OpenedData:
             dataset.size, shuffle=shuffle, seed=settings.seed, limit=settings.limit
         )
         return order if dataset.moment is None else np.sort(order)
+
+    def without_classes(self) -> "OpenedData":
+        """To a pixel-wise head, the folders that frames lie in say nothing."""
+        plain = {"labelled": False, "label_names": None, "class_subset": None}
+        return replace(self, datasets=[replace(each, **plain) for each in self.datasets])  # type: ignore[arg-type]
 
     def in_time_order(self) -> "OpenedData":
         """Leaves images that may be frames in their order. Labelled sets are still shuffled."""
@@ -125,6 +133,14 @@ def pipeline_for(
         first_page="first-page" in (settings.accept or "").split(),
         small_resize=small_resize_for(preprocess, own),
     )
+
+
+def for_head(pipeline: Pipeline, checkpoint: Checkpoint) -> Pipeline:
+    if not head_of(checkpoint).is_pixelwise:
+        return pipeline
+    if pipeline.resize not in (None, checkpoint.resize):
+        raise InputError("a pixel-wise head sees whole frames, uncropped: leave --preprocess out")
+    return replace(pipeline, width=checkpoint.config.input_shape[1])
 
 
 def _natural_order(dataset: Dataset) -> np.ndarray:

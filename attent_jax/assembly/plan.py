@@ -9,7 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from attent_jax.assembly import statistics as source
-from attent_jax.assembly.images import OpenedData, check_preprocessing, pipeline_for, sample_sizes
+from attent_jax.assembly.images import (
+    OpenedData,
+    check_preprocessing,
+    for_head,
+    pipeline_for,
+    sample_sizes,
+)
 from attent_jax.assembly.library import Library, corruptions_of
 from attent_jax.assembly.models import job_for, subject_of
 from attent_jax.core.errors import InputError
@@ -23,6 +29,7 @@ from attent_jax.data.twins import CleanFolder
 from attent_jax.methods.catalogue import Conditions, Subject
 from attent_jax.methods.choice import MethodChoice, choose_method, images_a_step
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.stats.statistics import Statistics
 from attent_jax.stored.earlier_releases import correction_since_first_release
 from attent_jax.stored.jobs import Job
@@ -58,11 +65,17 @@ class Plan:
     @cached_property
     def images(self) -> OpenedData:
         opened = self.library.images(self.settings)
+        opened = opened.without_classes() if self.settings.method.pixelwise else opened
         return opened.in_time_order() if self.settings.keeps_time_order else opened
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
         return self.library.model(self.settings)
+
+    @property
+    def is_pixelwise(self) -> bool:
+        """Whether the model's head is. Settings say so only once the model is known."""
+        return head_of(self.checkpoint).is_pixelwise
 
     @property
     def clean_photos(self) -> CleanFolder | None:
@@ -74,7 +87,8 @@ class Plan:
         """What is done to an image, its corruption aside."""
         dataset = self.images.datasets[0] if self._has_data else None
         size, own = self.checkpoint.config.image_size, self.checkpoint.resize
-        return pipeline_for(self.settings.reading, size, own, "checkpoint", dataset)
+        pipeline = pipeline_for(self.settings.reading, size, own, "checkpoint", dataset)
+        return for_head(pipeline, self.checkpoint)
 
     @cached_property
     def statistics(self) -> Statistics | None:
@@ -116,6 +130,7 @@ class Plan:
             "method_code": choice.outside_code or None,
         }
         if self._has_data:
+            others |= {"masks": None} if self.settings.method.pixelwise else {}
             others |= self.images.fingerprints | {
                 "clean_photos": clean and clean.photos.fingerprint
             }
@@ -131,7 +146,7 @@ class Plan:
         """Refuses Attent on batches too small to have its moments, unless that was asked for."""
         filled, is_asked_for = self.choice.settings, self.settings.method.moment_window is not None
         images = images_a_step(filled, self.settings.compute.batch_size)
-        if filled.moments and images <= filled.moments and not is_asked_for:
+        if filled.moments and images <= filled.moments and not (is_asked_for or self.is_pixelwise):
             raise InputError(
                 f"Attent matches {filled.moments} moments of a batch, which mean nothing at a "
                 f"batch size of {images}: give --moment-window 64 to match those of recent "
@@ -140,6 +155,7 @@ class Plan:
 
     def check_model(self) -> None:
         """Refuses a model that lacks something which the method needs."""
+        self._check_head()
         needs, reconstructs = dict(self.choice.needs), self.settings.scoring.reconstruction
         if reconstructs:
             needs.setdefault(Offer.ATTENTION, "--reconstruction")
@@ -149,6 +165,25 @@ class Plan:
         if reconstructs and Offer.PROMPTS in needs:
             raise InputError(
                 "foa's prompts change the attention's shape: leave --reconstruction out"
+            )
+
+    def _check_head(self) -> None:
+        given, model = self.settings, f"--model {self.settings.model.model}"
+        if self.is_pixelwise and not given.method.pixelwise:
+            raise InputError(
+                f"{model} has a pixel-wise head, which `evaluate` and --watch do not take: use a "
+                "plain `attent adapt` with a new --out"
+            )
+        if self._has_data and self.images.datasets[0].masks and not self.is_pixelwise:
+            raise InputError(
+                f"{given.data} has masks, and {model} gives one answer for each image: fit a "
+                "pixel-wise head with `attent finetune --head-only`, or give the images alone"
+            )
+        flags = {"baseline": given.baseline, "smooth": given.smooth} | vars(given.scoring)
+        if self.is_pixelwise and (flag := next(filter(flags.get, flags), None)):
+            raise InputError(
+                f"--{flag} is not for a pixel-wise head: leave it out"
+                + ", as `attent score` runs the unadapted model" * (flag == "baseline")
             )
 
     def check_images(self, with_statistics: bool = True) -> None:

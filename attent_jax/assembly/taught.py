@@ -20,10 +20,16 @@ from attent_jax.teaching.seen import Features
 
 
 def can_be_taught(checkpoint: Checkpoint) -> bool:
-    return Offer.STAGES in checkpoint.offers and not head_of(checkpoint).is_multi_label
+    head = head_of(checkpoint)
+    return Offer.STAGES in checkpoint.offers and not (head.is_multi_label or head.is_pixelwise)
 
 
 def check_teachable(checkpoint: Checkpoint, instead: str) -> None:
+    if head_of(checkpoint).is_pixelwise:
+        raise InputError(
+            "a pixel-wise head learns from masks, and from no single label: run `attent adapt` on "
+            "some frames, and then `attent teach RUN --masks DIR`"
+        )
     if not can_be_taught(checkpoint):
         kind = "multi-label" if head_of(checkpoint).is_multi_label else "a ResNet"
         raise InputError(

@@ -5,7 +5,8 @@ import shlex
 from dataclasses import replace
 
 from attent_jax.assembly.images import as_begun
-from attent_jax.assembly.plan import resolve
+from attent_jax.assembly.library import Library
+from attent_jax.assembly.plan import Plan, resolve
 from attent_jax.assembly.taught import can_be_taught
 from attent_jax.commands.options import Adapt
 from attent_jax.commands.runs import as_task
@@ -29,13 +30,19 @@ def adapt(settings: Adapt) -> None:
         return
     workspace = Workspace(as_path(settings.out), RUN)
     begun = workspace.settings()
-    plan = resolve(replace(settings, reading=as_begun(settings.reading, begun)))
+
+    def planned(settings: Adapt, library: Library | None = None) -> Plan:
+        return resolve(replace(settings, reading=as_begun(settings.reading, begun)), library)
+
+    plan = planned(settings.for_pixelwise_head() if begun.get("pixelwise") else settings)
     if not begun:
         workspace.check(Job({}))
         plan.check_batch_size()
     # The settings alone come first, because a run of another method explains any other refusal.
     workspace.check(Job(plan.stored_settings))
     plan.library.statistics(settings.stats)  # a wrong path is found before a model loads
+    if plan.is_pixelwise and not begun:
+        plan = planned(settings.for_pixelwise_head(), plan.library)
     plan.check_model()
     plan.check_images(with_statistics=not begun)  # work that has begun keeps its statistics
 
@@ -66,7 +73,7 @@ def adapt(settings: Adapt) -> None:
     if "choices" in result:
         say(in_a_sentence(result["choices"]))
     run = shlex.quote(settings.out)
-    if result["error"] is None and plan.choice.settings.method != "source":
+    if (result["error"] is None or plan.is_pixelwise) and plan.choice.settings.method != "source":
         say(f"To see whether it helped: attent score {run}")
     has_shifted = result.get("choices", {}).get("shifts")
     if (has_shifted or result["error"] is None) and can_be_taught(plan.checkpoint):

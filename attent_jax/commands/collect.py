@@ -40,6 +40,7 @@ from attent_jax.stats.early import EARLY
 from attent_jax.stats.fisher import FISHER, FISHER_IMAGES
 from attent_jax.stats.measure import STATISTIC_NEEDS, STATISTICS, Labels, add_batch, measuring_step
 from attent_jax.stats.merging import Entry
+from attent_jax.stats.patch_sample import PATCH_SAMPLE
 from attent_jax.stats.sample import SAMPLE
 from attent_jax.stats.statistics import Statistics
 from attent_jax.stored.checkpoints import Tables
@@ -50,6 +51,8 @@ from attent_jax.stored.statistics import STATS, load_statistics, save_statistics
 log = logging.getLogger(__name__)
 
 _ALL = (*STATISTICS, *EARLY, SAMPLE, FISHER)
+_OF_PIXELWISE_HEADS = (PATCH_SAMPLE,)
+_ANY = (*_ALL, *_OF_PIXELWISE_HEADS)
 
 
 def collect(settings: Collect) -> None:
@@ -118,13 +121,15 @@ def collecting(
         save_statistics(statistics, folder, job.as_json())
 
     step = measuring_step(placed.model, names, layer_norms)
-    engine = engine_for((placed.model, frozenset(names)), step, group, placed.batch_size)
+    engine = engine_for(
+        (placed.model, frozenset(names)), step, group, placed.batch_size, head_of(checkpoint)
+    )
     frozen, skip = Frozen(checkpoint.weights, {}), settings.reading.skip_unreadable
     return Task("collect", job, engine, lambda frozen: 0.0, frozen, segments, skip, account, write)
 
 
 def entries_in(totals: Totals) -> dict[str, Entry]:
-    names = sorted(totals.keys() & _ALL)
+    names = sorted(totals.keys() & _ANY)
     return {name: Entry(int(totals[f"{name} images"]), totals[name]) for name in names}
 
 
@@ -140,7 +145,7 @@ def with_step(totals: Totals, step: Step, labels: Labels, model: str) -> Totals:
     """Merges the statistics that a step has measured into the totals, which checkpoints hold."""
     if not all(np.isfinite(values).all() for values in step.metrics.values()):
         raise InputError(f"--model {model} overflows: check its weights")
-    measured = {name: values for name, values in step.metrics.items() if name in _ALL}
+    measured = {name: values for name, values in step.metrics.items() if name in _ANY}
     entries = add_batch(entries_in(totals), measured, len(step.ids), labels)
     counts = {f"{name} images": np.array(entry.images) for name, entry in entries.items()}
     return totals | {name: entry.values for name, entry in entries.items()} | counts
@@ -169,6 +174,8 @@ def _needed_by(methods: str) -> set[str]:
 def usual_statistics(checkpoint: Checkpoint) -> set[str]:
     """Returns all that a forward pass of this model gives."""
     lacking = {name for name, need in STATISTIC_NEEDS.items() if need not in checkpoint.offers}
+    if head_of(checkpoint).is_pixelwise:
+        return set(_ANY) - {FISHER, "class_means"} - lacking
     return set(_ALL) - {FISHER} - lacking
 
 
@@ -179,6 +186,8 @@ def measurable(
 
     What cannot be measured is an error if it was asked for, and is otherwise left out.
     """
+    if asked and head_of(checkpoint).is_pixelwise:
+        raise InputError("a pixel-wise head gets all its statistics in one pass: leave --for out")
     needs = {STATISTIC_NEEDS[x]: f"the statistic {x}" for x in asked or () if x in STATISTIC_NEEDS}
     check_needs(needs, checkpoint, f"--model {model}")
     names = asked or usual_statistics(checkpoint)

@@ -17,7 +17,7 @@ from attent_jax.assembly.exporting import (
     target_at,
     write_export,
 )
-from attent_jax.assembly.images import OpenedData, check_preprocessing, open_images
+from attent_jax.assembly.images import OpenedData, check_preprocessing, for_head, open_images
 from attent_jax.assembly.models import open_model
 from attent_jax.assembly.placement import place_model
 from attent_jax.commands.options import Export, ModelToExport
@@ -109,7 +109,9 @@ def _of_model(settings: Export, target: Target) -> tuple[Exported, OpenedData | 
     if not isinstance(checkpoint.config, ViTConfig):
         raise InputError(f"{settings.run} is a ResNet, and only a ViT can be exported: give one")
     check_needs({Offer.CLASSIFIER: "export"}, checkpoint, settings.run)
-    resize = resize_for(preprocess, checkpoint.resize)
+    resize = for_head(
+        Pipeline(0, resize_for(preprocess, checkpoint.resize), True), checkpoint
+    ).resize
     exported = Exported(checkpoint, {}, {"model": settings.run}, resize, {})
     return _with_drift(exported, settings, target, settings.stats, preprocess), data
 
@@ -136,8 +138,8 @@ def _drift_statistics(exported: Exported, path: str | None, preprocess: str | No
     if statistics is None:
         raise InputError("the model has no statistics: run `attent collect`, and give --stats")
     check_sample(statistics.arrays())
-    pipeline = Pipeline(side := checkpoint.config.image_size, resize, apply_exif=True)
-    resizing = resize.describe(side) if resize else "none"
+    pipeline = for_head(Pipeline(side := checkpoint.config.image_size, resize, True), checkpoint)
+    resizing = resize.describe(side, pipeline.width) if resize else "none"
     if conflict := source.resizing_conflict(statistics, preprocess, pipeline, resizing):
         raise InputError(conflict)
     return source.needed_arrays(statistics, frozenset({SIGNATURE}))
@@ -181,16 +183,17 @@ def _check(target: Target, exported: Exported, images: Segment) -> None:
             advance(len(batch.whole))
     report_unreadable(skipped, len(found))
     logits, ours, *of_source = map(np.concatenate, zip(*found, strict=True))
-    gap, answers = np.abs(logits - ours).max(), logits.argmax(axis=1)
+    gap, answers = np.abs(logits - ours).max(), logits.argmax(axis=-1)
     original = "the run's model" if exported.adapted else "the model"
+    answered = "images" if answers.ndim == 1 else "patches"
     if not gap <= _TOLERANCE:
         raise RunError(
             f"{target.out} differs from {original} by {gap:.1e} in a logit: do not use it"
         )
     say(
         f"{where}, its logits are within {gap:.1e} of {original}, and it gives the same answer to "
-        f"{np.sum(answers == ours.argmax(axis=1))} of {len(answers)} images."
+        f"{np.sum(answers == ours.argmax(axis=-1))} of {answers.size} {answered}."
     )
     for unadapted in of_source:
-        changed = np.sum(answers != unadapted.argmax(axis=1))
-        say(f"It changes {changed} of the source model's {len(answers)} answers.")
+        changed = np.sum(answers != unadapted.argmax(axis=-1))
+        say(f"It changes {changed} of the source model's {answers.size} answers.")

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from attent_jax.assembly.images import OpenedData, as_begun, check_preprocessing, open_images
 from attent_jax.assembly.models import (
@@ -12,7 +15,7 @@ from attent_jax.assembly.models import (
 )
 from attent_jax.commands.collect import collecting
 from attent_jax.commands.options import Collect, Finetune
-from attent_jax.commands.training import all_weights, head_only
+from attent_jax.commands.training import all_weights, head_only, pixel_head
 from attent_jax.commands.training.groups import groups_of
 from attent_jax.commands.training.model_folder import Start, on_sharing, with_new_head
 from attent_jax.core.errors import InputError
@@ -21,11 +24,12 @@ from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.core.settings import ComputeSettings, ModelSettings
 from attent_jax.data.dataset import Dataset
-from attent_jax.data.labels.matching import match_labels
+from attent_jax.data.labels.matching import ToClass, match_labels
 from attent_jax.data.labels.numbering import own_classes
 from attent_jax.engine.device_groups import all_devices
 from attent_jax.engine.tasks import run_task
 from attent_jax.engine.workspace import Workspace
+from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.load import STATISTICS_FOLDER
 from attent_jax.stored.jobs import Job, read_job
 from attent_jax.stored.models import MODEL
@@ -39,8 +43,39 @@ def finetune(settings: Finetune) -> None:
     workspace = Workspace(as_path(settings.out), MODEL)
     settings = replace(settings, reading=as_begun(settings.reading, workspace.settings()))
     opened = open_images(settings.data, settings.reading, training=True)
+    has_masks = opened.datasets[0].masks is not None
+    start = (_start_on_masks if has_masks else _start_on_classes)(settings, opened, workspace)
+    settings, group, fitting = start.settings, start.group, pixel_head if has_masks else head_only
+    task = (fitting if settings.training.head_only else all_weights).as_task(start)
+    task = task._replace(tensorboard=settings.tensorboard)
+    worked = run_task(task, workspace, settings.execution.checkpoint_every)
+    record = group.share(read_job(workspace.out / MODEL.mark, MODEL) if group.leads else None)[0]
+    if not settings.training.head_only and record.get("has_statistics"):
+        worked |= _collect(start, opened, workspace.out)
+    if not group.leads:
+        return
+    if settings.training.head_only:
+        fitted, details = fitting.summary(record)
+        done = ("Fitted" if worked else "Already finished:") + f" {fitted}"
+    else:
+        done = ("Trained" if worked else "Already finished:") + f" {settings.training.steps} steps"
+        details = ["To measure its accuracy, run `attent adapt` on other labelled images."]
+    say(f"{done}. Use --model {workspace.out}", *details)
+    if (workspace.out / STATISTICS_FOLDER).exists():
+        say(on_sharing(workspace.out))
+
+
+def _start_on_masks(settings: Finetune, opened: OpenedData, workspace: Workspace) -> Start:
+    chosen = identity(FINETUNING_FIELDS, settings.model, settings.training, settings.reading)
+    workspace.check(Job(chosen))
+    return _start(settings, opened, chosen, pixel_head.starting_model(settings, opened), int, None)
+
+
+def _start_on_classes(settings: Finetune, opened: OpenedData, workspace: Workspace) -> Start:
     if len(opened.datasets) > 1 or not opened.datasets[0].labelled:
-        raise InputError(f"{settings.data} is not one labelled set: give class folders or --labels")
+        raise InputError(
+            f"{settings.data} is not one labelled set: give class folders, --labels or --masks"
+        )
     names, classes = _new_classes(opened.datasets[0], given_classes(settings.model))
     to_class = match_labels(opened.datasets[0], names, classes)
     settings = replace(settings, training=settings.training.for_classes(classes))
@@ -53,35 +88,22 @@ def finetune(settings: Finetune) -> None:
 
     pretrained = open_weights(settings.model)
     checkpoint = with_new_head(pretrained, settings.model.model, names, classes)
+    return _start(settings, opened, chosen, checkpoint, to_class, groups_of_images)
+
+
+def _start(
+    settings: Finetune,
+    opened: OpenedData,
+    chosen: dict[str, Any],
+    checkpoint: Checkpoint,
+    to_class: ToClass,
+    groups: np.ndarray | None,
+) -> Start:
     job = job_for(checkpoint, chosen, opened.fingerprints).without_paths()
     [segment], group = opened.segments_for(checkpoint), all_devices()
-    start = Start(
-        settings,
-        job,
-        checkpoint,
-        segment,
-        check_preprocessing(segment),
-        to_class,
-        group,
-        groups_of_images,
+    return Start(
+        settings, job, checkpoint, segment, check_preprocessing(segment), to_class, group, groups
     )
-    task = (head_only if settings.training.head_only else all_weights).as_task(start)
-    task = task._replace(tensorboard=settings.tensorboard)
-    worked = run_task(task, workspace, settings.execution.checkpoint_every)
-    record = group.share(read_job(workspace.out / MODEL.mark, MODEL) if group.leads else None)[0]
-    if not settings.training.head_only and record.get("has_statistics"):
-        worked |= _collect(start, opened, workspace.out)
-    if not group.leads:
-        return
-    if settings.training.head_only:
-        fitted, details = head_only.summary(record)
-        done = ("Fitted" if worked else "Already finished:") + f" {fitted}"
-    else:
-        done = ("Trained" if worked else "Already finished:") + f" {settings.training.steps} steps"
-        details = ["To measure its accuracy, run `attent adapt` on other labelled images."]
-    say(f"{done}. Use --model {workspace.out}", *details)
-    if (workspace.out / STATISTICS_FOLDER).exists():
-        say(on_sharing(workspace.out))
 
 
 def _new_classes(

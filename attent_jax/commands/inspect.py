@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from attent_jax.assembly.images import check_preprocessing, open_images, sample_sizes
+from attent_jax.assembly.masks import check_masks
 from attent_jax.assembly.models import given_classes, open_model, with_classes_of
 from attent_jax.commands.options import Inspect
 from attent_jax.core.errors import InputError
@@ -72,7 +73,11 @@ def _of_data(settings: Inspect) -> Lines:
     if first.corruption:
         yield "corruptions", _few([str(dataset.corruption) for dataset in opened.datasets])
         yield "origin", ", ".join(sorted({str(dataset.origin) for dataset in opened.datasets}))
-    yield from _of_labels(first, names, count, head)
+    if first.masks:
+        in_masks = check_masks(segments[0], count if head.is_pixelwise else None, names)
+        yield "masks", f"{first.size - first.masks.files.count(None)}, of {in_masks} classes"
+    else:
+        yield from _of_labels(first, names, count, head)
     yield "first sizes", ", ".join(sorted({f"{w}x{h}" for w, h in sample_sizes(segments[0])}))
     yield "preprocessing", check_preprocessing(segments[0])
     yield "EXIF rotation", "applied" if segments[0].pipeline.apply_exif else "ignored"
@@ -125,11 +130,12 @@ def _of_model(settings: ModelSettings) -> Lines:
         yield "not used", _few(list(checkpoint.unused))
     yield from _of_head(checkpoint)
     yield "normalisation", f"mean {config.pixel_mean}, deviation {config.pixel_std}"
-    yield (
-        "preprocessing",
-        f"checkpoint, the default: {checkpoint.resize.describe(config.image_size)}",
-    )
-    yield "preprocessing", f"paper: {PAPER_RESIZE.describe(config.image_size)}"
+    if head_of(checkpoint).is_pixelwise:
+        yield "preprocessing", checkpoint.resize.describe(*config.input_shape)
+    else:
+        own = checkpoint.resize.describe(config.image_size)
+        yield "preprocessing", f"checkpoint, the default: {own}"
+        yield "preprocessing", f"paper: {PAPER_RESIZE.describe(config.image_size)}"
     if checkpoint.statistics_folder:
         yield "statistics", checkpoint.statistics_folder
     yield "fingerprint", checkpoint.fingerprint
@@ -163,6 +169,7 @@ def _of_vit(config: ViTConfig) -> Lines:
         "a LayerNorm before the blocks": config.norm_before_blocks,
         f"a projection to {config.projection_width}": config.projection_width,
         f"a ResNet stem of {config.stem_depths} blocks": config.stem_width,
+        f"DPT's decoder on the blocks {config.taps}": config.taps,
     }
     if any(parts.values()):
         yield "further parts", ", ".join(part for part, has in parts.items() if has)

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 from attent_jax.assembly.taught import check_teachable
 from attent_jax.commands.label_page import LabelPage, examples_in
+from attent_jax.commands.mask_teaching import choose_frames
 from attent_jax.commands.options import Label
 from attent_jax.commands.reopening import FinishedRun
 from attent_jax.commands.run_features import RunFeatures
@@ -21,6 +22,8 @@ USUAL_COUNT = 30
 
 def label(settings: Label) -> None:
     run = FinishedRun(settings.run, vars(settings.moved))
+    if run.is_pixelwise:
+        return choose_frames(run, settings)
     with nullcontext() if settings.no_page else listening(settings.port) as listener:
         check_teachable(checkpoint := run.checkpoint, "to measure the run, use `attent score`")
         labels = RunLabels(run)

@@ -25,6 +25,7 @@ _DATA_HELP = "a folder of images, videos or shards, a video, a benchmark, an .np
 _TENSORBOARD_HELP = "also log each step's metrics there, for TensorBoard"
 _NOT_WATCHED = (
     *("labels", "label_names", "image_column", "label_column", "first_label", "split", "fps"),
+    *("masks", "ignore"),
     *("shuffle", "corrupt", "frost", "stream", "passes", "dirichlet_alpha", "smooth"),
     *("reconstruction", "tensorboard", "checkpoint_every", "coordinator", "distributed"),
 )
@@ -70,6 +71,7 @@ class Adapt(RunSettings):
     tensorboard: str | None = setting(None, _TENSORBOARD_HELP, "DIR")
     execution: shared.ExecutionSettings = shared.ExecutionSettings()
     hosts: shared.HostSettings = shared.HostSettings()
+    flags: Mapping[str, Any] = field(default_factory=dict, compare=False)  # as they were given
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,8 +84,13 @@ class Adapt(RunSettings):
         if given.get("watch"):
             return shared.group_at(_one_at_a_time(values), cls)
         # Shuffled, the frames of day and night would share each batch, and so each decision.
-        keeps_time_order = values.get("drift") == "auto" and not given.get("shuffle")
-        return shared.group_at(values, cls, keeps_time_order=keeps_time_order)
+        are_frames = values.get("drift") == "auto" or given.get("pixelwise", False)
+        keeps_time_order = are_frames and not given.get("shuffle")
+        return shared.group_at(values, cls, keeps_time_order=keeps_time_order, flags=given)
+
+    def for_pixelwise_head(self) -> "Adapt":
+        """Returns the same flags, with the defaults of such a head."""
+        return self.of({**self.flags, "pixelwise": True})
 
 
 @dataclass(frozen=True)
@@ -118,7 +125,11 @@ class Label(Checked):
 
     run: str = required("the --out of `adapt`", "RUN", positional=True)
     count: int | None = setting(
-        None, "how many to label (default: 30, or those that still wait)", "N", 1, 1000
+        None,
+        "how many to label (default: 30 images or 3 frames, or those that still wait)",
+        "N",
+        1,
+        1000,
     )
     no_page: bool = setting(False, "only list them in RUN/labels.csv, to fill in there")
     examples: str | None = setting(None, "class folders, whose images the page shows", "DIR")
@@ -133,6 +144,8 @@ class Teach:
     run: str = required("the --out of `adapt`", "RUN", positional=True)
     out: str = required("a new folder for the taught model", "MODEL")
     stats: str | None = setting(None, "the model's statistics, if the run had none", "STATS")
+    masks: str | None = setting(None, "for a pixel-wise head, masks of some of the frames", "DIR")
+    ignore: int | None = setting(None, f"{shared.IGNORE_HELP} (default: the run's)", "N")
     given: GivenLabels = GivenLabels()
     moved: Moved = Moved()
 
@@ -351,7 +364,9 @@ class Training(Checked):
 class Finetune:
     """Train a pretrained ViT, or only a new head, on your own classes."""
 
-    data: str = required("class folders, an .npz with labels or tfds:NAME", "DIR")
+    data: str = required(
+        "class folders, images with masks, an .npz with labels or tfds:NAME", "DIR"
+    )
     out: str = required("a folder for the model: a new one, or one to go on in", "MODEL")
     tensorboard: str | None = setting(None, _TENSORBOARD_HELP, "DIR")
     model: Pretrained = Pretrained()

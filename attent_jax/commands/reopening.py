@@ -140,6 +140,10 @@ class FinishedRun:
         }
         self.settings = group_at(given, Adapt, out=path)
 
+    @property
+    def is_pixelwise(self) -> bool:
+        return self.settings.method.pixelwise
+
     def _has(self, fingerprints: Mapping[str, Any]) -> bool:
         return all(self.result["fingerprints"].get(name) == x for name, x in fingerprints.items())
 
@@ -196,7 +200,7 @@ class FinishedRun:
         dataset, config = replace(dataset, takes_closest_class=True), self.checkpoint.config
         match = match_label_sets if head_of(self.checkpoint).is_multi_label else match_labels
         try:
-            if dataset.labelled:
+            if dataset.labelled and not self.is_pixelwise:
                 match(dataset, self.checkpoint.class_names, config.classes)
         except DoubtError:
             return replace(dataset, numbering=dataset.numbering._replace(first=0))
@@ -234,7 +238,7 @@ class FinishedRun:
 
     def unadapted(self) -> Plan:
         """Returns the plan of the same run with the source model."""
-        source, plain = MethodSettings("source"), ScoringSettings()
+        source, plain = MethodSettings("source", pixelwise=self.is_pixelwise), ScoringSettings()
         settings = replace(self.settings, method=source, scoring=plain, stats=None)
         return resolve(settings, _Reopened(self.checkpoint, self.images))
 

@@ -11,6 +11,7 @@ from attent_jax.assembly.images import (
 from attent_jax.assembly.placement import describe_execution, place_model
 from attent_jax.assembly.plan import Plan
 from attent_jax.assembly.statistics import needed_arrays, warn_of_weak_statistics
+from attent_jax.commands.mask_scoring import MaskScorer, with_sizes
 from attent_jax.commands.scoring import Scorer, entropy_shifts, is_sure_by_chance
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError
@@ -32,6 +33,7 @@ from attent_jax.reports.choices import count_choices
 from attent_jax.reports.figures import save_drift_figure
 from attent_jax.stored import runs as files
 from attent_jax.stored.features import write_features, write_shifts
+from attent_jax.stored.masks import write_masks
 from attent_jax.stored.tables import write_csv
 
 log = logging.getLogger(__name__)
@@ -51,9 +53,11 @@ def open_stream(plan: Plan) -> Stream:
     if settings.scoring.reconstruction:
         segments = [with_twins(segment, plan.clean_photos) for segment in segments]
     arranged = arrange(segments, settings.stream, settings.reading.seed)
-    return Stream(
-        arranged, Scorer(arranged, checkpoint, settings.smooth), describe_preprocessing(segments[0])
-    )
+    preprocessing = describe_preprocessing(segments[0])
+    if plan.is_pixelwise:
+        arranged = list(map(with_sizes, arranged))
+        return Stream(arranged, MaskScorer(arranged, checkpoint), preprocessing)
+    return Stream(arranged, Scorer(arranged, checkpoint, settings.smooth), preprocessing)
 
 
 def as_task(
@@ -80,7 +84,7 @@ def as_task(
         method = with_reconstruction(method, placed.model)
     if settings.baseline:
         method = with_baseline(method, placed.model)
-    if settings.smooth:
+    if settings.smooth or head.is_pixelwise:
         method = with_probabilities(method, head)
     if keeps_learnt:
         method = with_features(method)
@@ -93,7 +97,11 @@ def as_task(
         totals = outcome.progress.totals
         is_multi_label = head.is_multi_label
         further = ["present"] * is_multi_label + ["time"] * bool(segments[0].dataset.moment)
-        files.write_predictions(folder, outcome.rows("predictions"), further)
+        predictions = outcome.rows("predictions")
+        if head.is_pixelwise:
+            pairs = zip(predictions, write_masks(folder, outcome.rows("masks")), strict=True)
+            predictions = (files.Prediction(*row)._replace(mask=mask) for row, mask in pairs)
+        files.write_predictions(folder, predictions, further + ["mask"] * head.is_pixelwise)
         if settings.baseline:
             (folder / files.BASELINE).mkdir()
             files.write_predictions(folder / files.BASELINE, outcome.rows("baseline"), further)

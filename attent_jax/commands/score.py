@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from attent_jax.assembly.taught import can_be_taught, sample_of
+from attent_jax.commands.mask_report import report_masks
 from attent_jax.commands.options import GivenLabels, Score
 from attent_jax.commands.reopening import FinishedRun
 from attent_jax.commands.run_features import RunFeatures
@@ -57,6 +58,14 @@ log = logging.getLogger(__name__)
 
 def score(settings: Score) -> None:
     run, given = FinishedRun(settings.run, vars(settings.moved)), settings.given
+    if run.is_pixelwise:
+        if settings.other or given.labels:
+            raise InputError(
+                "a pixel-wise run is compared with its unadapted model, by its own masks: give the "
+                "run alone"
+            )
+        _baseline(run)
+        return report_masks(run)
     other = None if settings.other is None else FinishedRun(settings.other, {})
     numbering = read_numbering(given.label_names, given.first_label)
     if given.labels is not None and not as_path(given.labels).exists():
@@ -189,6 +198,8 @@ def _baseline(run: FinishedRun) -> Answers:
 
 def _of_other(run: FinishedRun, other: FinishedRun, ours: Answers) -> Answers:
     both, results = f"{run.folder} and {other.folder}", (run.result, other.result)
+    if other.is_pixelwise:
+        raise InputError(f"only one of {both} has a pixel-wise head: compare models that agree")
     theirs = aligned(ours, read_answers(other.folder, other.result), results, both)
     if set(run.result["fingerprints"]["data"]) != set(other.result["fingerprints"]["data"]):
         raise InputError(

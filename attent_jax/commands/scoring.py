@@ -52,8 +52,7 @@ class Scorer:
         segment, first = self._segments[step.batch.segment], self._first_part[step.batch.segment]
         totals, answers = self._answers(totals, step)
         rows, metrics = answers["predictions"], step.metrics
-        given = [row.present or row.prediction for row in rows]
-        counts = self._head.tally(given, [row.label for row in rows])
+        counts, further = self._tally(step, rows)
         counts |= {"images": [1] * len(rows), "unanswered": [x.prediction is None for x in rows]}
         sums = {name: np.zeros((len(self.parts), *np.shape(x)[1:])) for name, x in counts.items()}
         for name, each in counts.items():
@@ -88,7 +87,12 @@ class Scorer:
         after = totals | {name: totals.get(name, 0) + added for name, added in sums.items()}
         if EACH_IMAGES_FEATURES in metrics:
             answers["features"] = [as_text(metrics[EACH_IMAGES_FEATURES][step.mask])]
-        return after, answers | {"steps": [row]}
+        return after, answers | further | {"steps": [row]}
+
+    def _tally(self, step: Step, rows: Sequence[Prediction]) -> tuple[dict[str, Any], dict]:
+        """Returns each image's counts, and rows for any further tables."""
+        given = [row.present or row.prediction for row in rows]
+        return self._head.tally(given, [row.label for row in rows]), {}
 
     def _answers(self, totals: Totals, step: Step) -> tuple[Totals, dict[str, Any]]:
         """Returns the run's rows and any baseline's. The totals keep what smoothing remembers."""

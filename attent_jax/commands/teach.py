@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from attent_jax.assembly.models import public_name
-from attent_jax.assembly.statistics import identity_of
 from attent_jax.assembly.taught import (
     check_teachable,
     lasting_names,
@@ -18,12 +17,17 @@ from attent_jax.assembly.taught import (
     sample_of,
     with_taught_head,
 )
+from attent_jax.commands.mask_teaching import teach_from_masks
 from attent_jax.commands.options import Teach
 from attent_jax.commands.reopening import FinishedRun
 from attent_jax.commands.run_features import RunFeatures
 from attent_jax.commands.run_labels import KnownLabels, RunLabels
 from attent_jax.commands.training.head_only import of_the_head
-from attent_jax.commands.training.model_folder import on_sharing, write_checkpoint
+from attent_jax.commands.training.model_folder import (
+    on_sharing,
+    write_checkpoint,
+    write_taught_statistics,
+)
 from attent_jax.core.errors import InputError
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
@@ -32,16 +36,14 @@ from attent_jax.data.labels.new_classes import spellings
 from attent_jax.methods.stages.known_shifts import KNOWN_SHIFTS, left_alone
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.heads.linear import Linear
-from attent_jax.models.load import STATISTICS_FOLDER, load_checkpoint
+from attent_jax.models.load import load_checkpoint
 from attent_jax.models.parameters import layer_norms
 from attent_jax.reports import teaching as reporting
 from attent_jax.reports.verdict.answers import read_answers
-from attent_jax.stats.measure import OF_THE_HEAD
 from attent_jax.stats.merging import Entry
 from attent_jax.stats.statistics import Statistics
 from attent_jax.stored.features import read_shifts
 from attent_jax.stored.runs import BASELINE, PREDICTIONS
-from attent_jax.stored.statistics import save_statistics
 from attent_jax.stored.teaching import TEACHING, write_teaching
 from attent_jax.teaching.lesson import FEWEST_LABELS, MOST_LABELS, Evidence, Lesson, did_harm, learn
 from attent_jax.teaching.seen import Seen
@@ -54,6 +56,10 @@ _MOST_COMPARED = 48  # labelled images that go through the source model, to judg
 def teach(settings: Teach) -> None:
     check_unused(out := as_path(settings.out))
     run = FinishedRun(settings.run, vars(settings.moved) | {"stats": settings.stats})
+    if run.is_pixelwise:
+        return teach_from_masks(run, settings, out)
+    if settings.masks is not None or settings.ignore is not None:
+        raise InputError("--masks and --ignore are for a pixel-wise head: give --labels")
     check_teachable(run.checkpoint, "use `attent finetune`")
     labels = RunLabels(run)
     known, features = _known_labels(labels, settings), RunFeatures(labels)
@@ -84,7 +90,7 @@ def teach(settings: Teach) -> None:
         _write_statistics(statistics, sample, shifts, folder)
         write_teaching(folder, record)
     say(*reporting.on_teaching(record, shlex.quote(settings.run)))
-    say(f"Use --model {out}", on_sharing(out))
+    return say(f"Use --model {out}", on_sharing(out))
 
 
 def _known_labels(labels: RunLabels, settings: Teach) -> KnownLabels:
@@ -159,15 +165,8 @@ def _write_statistics(
     source: Statistics, sample: np.ndarray, shifts: Mapping[str, np.ndarray], folder: Path
 ) -> None:
     """All that comes before the head still holds. The rest is made anew from the sample."""
-    written = load_checkpoint(str(folder))
-    head = Linear.of(written.weights)
-    entries = {name: x for name, x in source.entries.items() if name not in OF_THE_HEAD}
+    head = Linear.of(load_checkpoint(str(folder)).weights)
     answers = Seen.under(sample, *head).logits.argmax(axis=1)
-    entries |= of_the_head(head.as_weights(), sample, answers)
+    entries = of_the_head(head.as_weights(), sample, answers)
     entries |= {name: Entry(0, shifts[name]) for name in KNOWN_SHIFTS if shifts}
-    own = replace(
-        source, entries=entries, identity=identity_of(written), model="the model that they lie in"
-    )
-    (folder / STATISTICS_FOLDER).mkdir()
-    job = {"settings": {"preprocess": source.preprocess}, "fingerprints": {}}
-    save_statistics(own, folder / STATISTICS_FOLDER, job)
+    write_taught_statistics(source, entries, folder)

@@ -19,6 +19,11 @@ def unit_length(vectors: Float[Array, "*batch width"]) -> Float[Array, "*batch w
     return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
+def of_each_image(features: Float[Array, "batch *places width"]) -> Float[Array, "batch width"]:
+    """A pixel-wise head reads features at each place, and their mean stands for the image."""
+    return features if features.ndim < 3 else features.mean(axis=range(1, features.ndim - 1))
+
+
 def squash(features: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
     """Returns CFA's bounded features: tanh of a LayerNorm that has no scale or bias."""
     centred = features - features.mean(axis=-1, keepdims=True)

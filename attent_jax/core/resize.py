@@ -22,7 +22,9 @@ class Resize:
         # The margin keeps 224 / (224 / 250) from falling just short of 250.
         return int(size / self.crop_fraction + 1e-6)
 
-    def describe(self, size: int) -> str:
+    def describe(self, size: int, width: int | None = None) -> str:
+        if width:
+            return f"{self.interpolation} resize to {width}x{size}"
         side = self.resized_side(size)
         resize = f"resize to {side}x{side}" if self.squash else f"shorter side to {side}"
         if self.border:

@@ -10,6 +10,7 @@ from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from attent_jax.core.errors import InputError, unknown_name
+from attent_jax.core.pixelwise import PIXELWISE_DEFAULTS
 from attent_jax.core.recipes import RECIPES
 
 DEFAULT_MODEL = "google/vit-base-patch16-224"
@@ -19,7 +20,18 @@ MAX_BATCH_SIZE = 65_536
 MAX_IMAGE_SIZE = 1024
 FROST_HELP = "photographs for the frost corruption; without them a texture is made"
 CLEAN_HELP = "the photos that ImageNet-C was made from, for --reconstruction"
-PATH_SETTINGS = ("data", "model", "stats", "classes", "labels", "label_names", "frost", "clean")
+PATH_SETTINGS = (
+    "data",
+    "model",
+    "stats",
+    "classes",
+    "labels",
+    "label_names",
+    "frost",
+    "clean",
+    "masks",
+)
+IGNORE_HELP = "the value of unlabelled pixels in the masks, beside 255"
 CLIP_HELP = "the gradient's largest norm; 0 for no limit"
 READINGS = ("partial", "images", "closest-class", "first-page", "plain-video", "repeated-names")
 _IN_WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -112,7 +124,9 @@ class ModelSettings(Checked):
     """Model"""
 
     model: str = setting(DEFAULT_MODEL, "a Hugging Face name, or a checkpoint's path", "M")
-    image_size: int | None = setting(None, "the input's side", "PIXELS", 1, MAX_IMAGE_SIZE)
+    image_size: int | None = setting(
+        None, "the input's side or height", "PIXELS", 1, MAX_IMAGE_SIZE
+    )
     classes: str | None = setting(None, "the model's class names: a list, a table or JSON", "FILE")
     index_column: str | None = setting(None, "the column of --classes that numbers them", "NAME")
     prompt: str | None = repeatable(
@@ -147,6 +161,8 @@ class DataSettings(Checked):
     """Reading the data"""
 
     labels: str | None = setting(None, "a CSV or JSON table of images and their classes", "FILE")
+    masks: str | None = setting(None, "a PNG of class indices for each image, by its name", "DIR")
+    ignore: int | None = setting(None, IGNORE_HELP, "N", 0, 65_535)
     preprocess: Preprocess | None = setting(
         None, "resize and crop as the checkpoint says, which is the default, or as the paper does"
     )
@@ -279,6 +295,7 @@ class MethodSettings(Checked):
     confidence_power: float | None = setting(
         None, "ZeroSiam weighs each image by its confidence to this power", "POWER", 0, 8
     )
+    pixelwise: bool = False  # whether the model's head is. No flag sets it
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -311,7 +328,12 @@ def with_auto_by_default(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_recipe(given: Mapping[str, Any]) -> dict[str, Any]:
     """Adds the defaults of the recipe that these settings name."""
-    return RECIPES[given.get("recipe", MethodSettings.recipe)].defaults | dict(given)
+    recipe = given.get("recipe", MethodSettings.recipe)
+    if not given.get("pixelwise"):
+        return RECIPES[recipe].defaults | dict(given)
+    if recipe not in PIXELWISE_DEFAULTS:
+        raise InputError(f"--recipe {recipe} is not for a pixel-wise head: give --recipe auto")
+    return PIXELWISE_DEFAULTS[recipe] | dict(given)
 
 
 def checked_keywords(given: Mapping[str, Any], *groups: Any) -> dict[str, Any]:

@@ -185,9 +185,9 @@ def load_batches(
         for number, is_first, whole in _cuts(segments, batch_size, start):
             segment, results = segments[number], [(i, next(loaded)) for i in whole[share].tolist()]
             rows = [row for _, row in results if isinstance(row, _Row)]
-            size, target = segment.pipeline.size, segment.target
+            shape, target = segment.pipeline.shape, segment.target
             yield HostBatch(
-                _stack([row.pixels for row in rows], np.empty((size, size, 3), np.uint8)),
+                _stack([row.pixels for row in rows], np.empty(shape, np.uint8)),
                 np.array([row.id for row in rows], np.int32),
                 names=[row.record.name for row in rows],
                 labels=[row.record.label for row in rows],

@@ -15,6 +15,7 @@ import numpy as np
 from attent_jax.core.paths import REQUESTS_AT_ONCE
 from attent_jax.data.corruptions.catalogue import Corruption
 from attent_jax.data.decode import Source
+from attent_jax.data.masks import Masks
 
 NO_LABEL = -1
 _SAMPLE, _SAMPLE_BYTES = 256, 2**22
@@ -70,6 +71,7 @@ class Dataset:
     sizes: Callable[[], np.ndarray] | None = None  # of the images in shards, or of their blocks
     moment: Callable[[int], Moment] | None = None  # for video, whose frames keep their order
     in_bucket: bool = False
+    masks: Masks | None = None  # in place of labels, for a pixel-wise head
 
     def records(self, indices: Sequence[int]) -> Iterator[Record]:
         """Yields the records in turn, for a caller that will read their images."""

@@ -69,7 +69,7 @@ def decode(
     if isinstance(source, np.ndarray):
         single_channel = source.ndim == 3 and source.shape[-1] == 1
         return _to_rgb(Image.fromarray(source[..., 0] if single_channel else source))
-    with _opened(source) as (image, file):
+    with opened(source) as (image, file):
         if image.mode == "F" or (image.mode == "I" and image.format == "TIFF" and not bit_depth):
             raise UnreadableImageError("its signed or 32-bit samples have no fixed white")
         if file is not None and not first_page and _has_further_pages(image):
@@ -83,12 +83,22 @@ def decode(
         return rgb if turn is None else rgb.transpose(turn)
 
 
+def size_of(source: Source | Image.Image, apply_exif: bool) -> tuple[int, int]:
+    """Returns the width and height that `decode` would give, from a file's header alone."""
+    source = source() if callable(source) else source
+    if isinstance(source, np.ndarray):
+        return source.shape[1], source.shape[0]
+    with opened(source) as (image, _):
+        turn = _turn_upright(image) if apply_exif else None
+        return (image if turn is None else Image.new("1", image.size).transpose(turn)).size
+
+
 def bits_in_use(source: Source | Image.Image) -> int | None:
     """Returns the least usual depth that holds a 16-bit image, and None for any other image."""
     source = source() if callable(source) else source
     if isinstance(source, np.ndarray):
         return None
-    with _opened(source) as (image, file):
+    with opened(source) as (image, file):
         deep = _deep_samples(image, file) if _stated_depth(image) == 16 else None
     if deep is None or not (brightest := int(np.atleast_3d(deep)[..., :3].max())):
         return None
@@ -96,7 +106,7 @@ def bits_in_use(source: Source | Image.Image) -> int | None:
 
 
 @contextmanager
-def _opened(source: Any) -> Iterator[tuple[Image.Image, IO[bytes] | None]]:
+def opened(source: Any) -> Iterator[tuple[Image.Image, IO[bytes] | None]]:
     """Yields an image of which only the header has been read, and its file."""
     try:
         if isinstance(source, Image.Image):

@@ -52,6 +52,17 @@ class Pipeline:
     bit_depth: int | None = None
     first_page: bool = False  # whether a TIFF's first page stands for all
     small_resize: Resize = STRAIGHT_RESIZE  # for CIFAR-sized images, after any corruption
+    width: int | None = None  # for a pixel-wise head, whose frames are never cropped
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size, self.width or self.size, 3
+
+    def _resized(self, image: Image.Image, resize: Resize) -> Bytes:
+        if self.width is None:
+            return np.asarray(resize_and_crop(image, resize, self.size))
+        method = Image.Resampling[resize.interpolation.upper()]
+        return np.asarray(image.resize((self.width, self.size), method))
 
     def decoded(self, source: Source) -> Image.Image:
         return decode(
@@ -65,12 +76,12 @@ class Pipeline:
         if counts_as_cifar(*image.size) and (self.corruption or not goes_by_checkpoint):
             return np.asarray(image)
         if self.resize is not None:
-            return np.asarray(resize_and_crop(image, self.resize, self.size))
-        if image.size != (self.size, self.size):
+            return self._resized(image, self.resize)
+        if image.size != self.shape[1::-1]:
             raise InputError(
                 f"{record.name} is {image.width}x{image.height} and may not be resized, but the "
-                f"model takes {self.size}x{self.size}: set --image-size, or for uncorrupted photos "
-                "another --preprocess"
+                f"model takes {self.shape[1]}x{self.size}: set --image-size, or for uncorrupted "
+                "photos another --preprocess"
             )
         return np.asarray(image)
 
@@ -79,11 +90,11 @@ class Pipeline:
         if self.corruption is not None:
             file, _ = corrupted_file(pixels, self.corruption, self.seed, index, self.frost)
             pixels = np.asarray(decode(file, apply_exif=False))
-        if pixels.shape[:2] == (self.size, self.size):
+        if pixels.shape == self.shape:
             return pixels
-        return np.asarray(resize_and_crop(Image.fromarray(pixels), self.small_resize, self.size))
+        return self._resized(Image.fromarray(pixels), self.small_resize)
 
     def describe(self, example_size: tuple[int, int]) -> str:
         """Says what happens to an image of this size, corruption aside."""
         resize = self.small_resize if counts_as_cifar(*example_size) else self.resize
-        return "none" if resize is None else resize.describe(self.size)
+        return "none" if resize is None else resize.describe(self.size, self.width)

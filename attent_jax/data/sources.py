@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from attent_jax.core.buckets.listings import remembered
 from attent_jax.core.errors import InputError
-from attent_jax.core.paths import as_path, is_file
+from attent_jax.core.paths import as_path, is_file, resolved
 from attent_jax.data import arrays
 from attent_jax.data.corrupted_trees import (
     find_corrupted_folders,
@@ -16,13 +16,14 @@ from attent_jax.data.corrupted_trees import (
     refuse_others,
 )
 from attent_jax.data.corruptions.catalogue import Corruption, check_known, plain_name
-from attent_jax.data.dataset import Dataset
+from attent_jax.data.dataset import Dataset, Numbering
 from attent_jax.data.directories import Request, read_directory, read_videos
 from attent_jax.data.labels.beside import NO_TABLE
 from attent_jax.data.labels.columns import Columns
 from attent_jax.data.labels.label_files import LabelsFile
 from attent_jax.data.labels.numbering import read_numbering, with_numbering
 from attent_jax.data.listing import is_video, subfolders, visible_entries
+from attent_jax.data.mask_folders import pair_masks, read_layout, with_masks
 from attent_jax.data.shards import tfds
 from attent_jax.data.shards.finding import read_shards, shards_named
 from attent_jax.data.splits import WantedSplit
@@ -41,6 +42,8 @@ class Labelling(NamedTuple):
     first_label: int | None = None
     split: str | None = None
     accept: str | None = None
+    masks: str | None = None
+    ignore: int | None = None
 
 
 def open_data(
@@ -67,7 +70,11 @@ def open_data(
         fps=fps,
     )
     with remembered():
-        datasets = _open(data, request, only)
+        datasets = _open_with_masks(data, request, only, labelling) or _open(data, request, only)
+    if datasets[0].masks:  # which have their own numbering
+        numbering = Numbering()
+    elif labelling.ignore is not None:
+        raise InputError(f"--ignore is a value in masks, and {data} has none: give --masks")
     if fps is not None and datasets[0].moment is None:
         raise InputError(f"--fps samples a video's frames, and {data} has no video: leave it out")
     if datasets[0].corruption is None:
@@ -78,6 +85,31 @@ def open_data(
     }
     numbered = {x: replace(with_numbering(x, numbering), **details) for x in set(datasets)}
     return [numbered[dataset] for dataset in datasets]
+
+
+def _open_with_masks(
+    data: str, request: Request, only: Sequence[Corruption], labelling: Labelling
+) -> list[Dataset]:
+    """Returns nothing for data that has no masks."""
+    given = None if labelling.masks is None else as_path(labelling.masks)
+    if given and (request.table or labelling.label_names):
+        raise InputError("--masks label each pixel: leave --labels and --label-names out")
+
+    def paired(dataset: Dataset, folder: Path) -> Dataset:
+        names = [dataset.record(index).name for index in range(dataset.size)]
+        masks = pair_masks(names, folder, labelling.ignore, labelling.first_label)
+        return with_masks(dataset, masks, "partial" in request.accepted)
+
+    def read(images: Path, masks: Path, split: WantedSplit) -> Dataset:
+        plain = request._replace(split=split, reads_tables_beside=False)
+        return paired(read_directory(images, plain), given or masks)
+
+    is_folder = not data.startswith("tfds:") and (root := as_path(data)).is_dir()
+    if is_folder and not request.table and (found := read_layout(root, request.split, read)):
+        return [found]
+    if given and is_folder and resolved(given).is_relative_to(resolved(root)):
+        raise InputError(f"--masks {given} lie among the images of --data: give the two apart")
+    return [paired(each, given) for each in _open(data, request, only)] if given else []
 
 
 def _open(data: str, request: Request, only: Sequence[Corruption]) -> list[Dataset]:

@@ -1,6 +1,7 @@
 """The losses that read nothing but the predictions.
 
-Under a multi-label head each class is a choice of its own, and the choices' terms add.
+Under a multi-label head each class is a choice of its own, and the choices' terms add. Under a
+pixel-wise head each patch is an answer.
 """
 
 import jax
@@ -20,7 +21,8 @@ def tent(head: Head = SOFTMAX) -> Loss:
     """Tent (Wang et al. 2021; Eq. 4 of the Attent paper): the predictions' mean entropy."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:
-        return rows.mean(head.entropy(outputs.logits))
+        logits, rows = head.each_answer(outputs.logits, rows)
+        return rows.mean(head.entropy(logits))
 
     return Loss(evaluate)
 
@@ -29,7 +31,8 @@ def pseudo_label(head: Head) -> Loss:
     """Pseudo-labels (Lee 2013): the cross-entropy against the likeliest class; no threshold."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:
-        log_p = jax.nn.log_softmax(head.choices(outputs.logits))
+        logits, rows = head.each_answer(outputs.logits, rows)
+        log_p = jax.nn.log_softmax(head.choices(logits))
         return -rows.mean(jnp.take_along_axis(log_p, log_p.argmax(-1, keepdims=True), -1)).sum()
 
     return Loss(evaluate)
@@ -39,8 +42,9 @@ def shot_im(head: Head) -> Loss:
     """SHOT-IM (Liang, Hu and Feng 2020): Tent, minus the entropy of the mean prediction."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:
-        mean_p = rows.mean(jax.nn.softmax(head.choices(outputs.logits)))
-        return rows.mean(head.entropy(outputs.logits)) - entropy_of(mean_p).sum()
+        logits, rows = head.each_answer(outputs.logits, rows)
+        mean_p = rows.mean(jax.nn.softmax(head.choices(logits)))
+        return rows.mean(head.entropy(logits)) - entropy_of(mean_p).sum()
 
     return Loss(evaluate)
 
@@ -49,8 +53,9 @@ def tent_cmd(head: Head) -> Loss:
     """The ablation “Tent + CMD” (Section 4.5): matches the moments of the predictions' entropy."""
 
     def evaluate(outputs: Outputs, source: SourceStatistics, rows: Rows) -> Scalar:
-        moments = rows.moments(head.entropy(outputs.logits), _ORDER)
+        logits, rows = head.each_answer(outputs.logits, rows)
+        moments = rows.moments(head.entropy(logits), _ORDER)
         goal = source["prediction_entropy"][:_ORDER]
-        return cmd(moments[:, None], goal[:, None], head.highest_entropy(outputs.logits.shape[-1]))
+        return cmd(moments[:, None], goal[:, None], head.highest_entropy(logits.shape[-1]))
 
     return Loss(evaluate, needs=frozenset({"prediction_entropy"}))

@@ -7,10 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from attent_jax.core.contracts import Batch, Frozen, Method, Model, StepInfo
+from attent_jax.core.quantities import of_each_image
 from attent_jax.core.states import named_arrays
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.heads.head import Head
 from attent_jax.stats.measure import EACH_IMAGES_FEATURES
+
+FRAME_SIZES = "frame_sizes"
 
 
 def _answered_at_rest(before: Any, after: Any) -> Bool[Array, ""]:
@@ -44,6 +47,8 @@ def with_probabilities(method: Method, head: Head) -> Method:
     def step(frozen: Frozen, state: Any, batch: Batch) -> tuple[Any, StepInfo]:
         after, info = method.step(frozen, state, batch)
         every = {"probabilities": batch.rows.gather(head.probabilities(info.logits))}
+        if head.is_pixelwise:  # the host makes each mask, at its frame's own size
+            every[FRAME_SIZES] = batch.rows.gather(batch.companions)  # type: ignore[arg-type]
         return after, info._replace(metrics=info.metrics | every)
 
     return method._replace(step=step)
@@ -56,7 +61,7 @@ def with_features(method: Method) -> Method:
         after, info = method.step(frozen, state, batch)
         if info.features is None:
             return after, info
-        kept = {EACH_IMAGES_FEATURES: batch.rows.gather(info.features)}
+        kept = {EACH_IMAGES_FEATURES: batch.rows.gather(of_each_image(info.features))}
         return after, info._replace(metrics=info.metrics | kept)
 
     return method._replace(step=step)

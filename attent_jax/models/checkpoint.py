@@ -141,7 +141,7 @@ def assemble(
     )
     if not config.rotary_base:
         config = _sized_by_positions(source, config, shape("positions", 2)[0])
-    elif not config.grid or width // heads % 4:
+    elif not min(config.grid) or width // heads % 4:
         raise damaged(source, "rotary positions do not fit its input size or its heads")
     if "token" in config.pooling and config.extra_tokens < 1 + (config.pooling == "two_tokens"):
         raise damaged(source, "a token that it classifies is missing")
@@ -165,6 +165,8 @@ def take_colour(source: object, arrays: Arrays, first: str, settings: Mapping[st
 
 def _sized_by_positions(source: object, config: ViTConfig, positions: int) -> ViTConfig:
     patches = positions - config.extra_tokens
+    if config.image_width:  # its positions' shape is checked with the other arrays'
+        return config
     if not is_square(patches):
         raise unsupported(source, f"{patches} patch positions that do not form a square")
     return replace(config, image_size=math.isqrt(patches) * config.patch_size)

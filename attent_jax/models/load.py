@@ -39,9 +39,7 @@ _ADAPTER = Path(lora.WEIGHTS_FILE).stem
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA")
 
 
-def load_checkpoint(
-    model: str, image_size: int | None = None, assume: str | None = None
-) -> Checkpoint:
+def load_as_stored(model: str, assume: str | None = None) -> Checkpoint:
     """Reads a path, or else a name on Hugging Face. Nothing is ever unpickled."""
     assumed, path = parse_assumptions(assume), _located(model)
     weights = _weights_of(path)
@@ -57,10 +55,18 @@ def load_checkpoint(
         else _read(weights, assumed)
     )
     if path.is_dir() and (path / STATISTICS_FOLDER).is_dir():
-        checkpoint = replace(checkpoint, statistics_folder=path / STATISTICS_FOLDER)
+        return replace(checkpoint, statistics_folder=path / STATISTICS_FOLDER)
+    return checkpoint
+
+
+def load_checkpoint(
+    model: str, image_size: int | None = None, assume: str | None = None
+) -> Checkpoint:
+    """Returns the model at this input size, or else at its image processor's."""
+    checkpoint = load_as_stored(model, assume)
     side, theirs = checkpoint.config.image_size, checkpoint.processor_size
     if not checkpoint.is_of_the_papers_kinds and theirs and image_size in (None, theirs[0]):
-        refuse_oblong(path, list(theirs))
+        refuse_oblong(as_path(model), list(theirs))
         check_range(f"{model}'s input size", theirs[0], _patch_size(checkpoint), MAX_IMAGE_SIZE)
         return _resized(checkpoint, theirs[0])
     if image_size is not None:
@@ -202,21 +208,29 @@ def _patch_size(checkpoint: Checkpoint) -> int:
     return getattr(checkpoint.config, "patch_size", 1)
 
 
-def with_image_size(checkpoint: Checkpoint, image_size: int) -> Checkpoint:
+def with_image_size(checkpoint: Checkpoint, image_size: int, aspect: float = 0) -> Checkpoint:
+    """`aspect` is the input's width over its height, if that is to change."""
     if image_size % _patch_size(checkpoint):
         raise InputError(
             f"--image-size {image_size} does not fit the model's patches: give a multiple of "
             f"{_patch_size(checkpoint)}"
         )
-    return _resized(checkpoint, image_size)
+    return _resized(checkpoint, image_size, aspect)
 
 
-def _resized(checkpoint: Checkpoint, image_size: int) -> Checkpoint:
+def _resized(checkpoint: Checkpoint, image_size: int, aspect: float = 0) -> Checkpoint:
     old = checkpoint.config
-    if isinstance(old, ResNetConfig) or old.rotary_base or image_size // old.patch_size == old.grid:
+    if isinstance(old, ResNetConfig):
         return replace(checkpoint, config=replace(old, image_size=image_size))
-    new, stored = replace(old, image_size=image_size), np.asarray(checkpoint.weights["positions"])
-    of_others, of_patches = np.split(stored, [old.extra_tokens])
+    new = replace(old, image_size=image_size)
+    if aspect := aspect or (old.image_width or 0) / old.image_size:
+        columns = max(round(aspect * image_size / old.patch_size), 1)
+        new = replace(new, image_width=columns * old.patch_size)
+    if old.rotary_base or new.grid == old.grid:
+        return replace(checkpoint, config=new)
+    of_others, of_patches = np.split(
+        np.asarray(checkpoint.weights["positions"]), [old.extra_tokens]
+    )
     if checkpoint.sincos_positions:
         of_patches = sincos_positions(new.grid, new.width)
     else:

@@ -42,6 +42,10 @@ class ResNetConfig:
     head: str = SOFTMAX.name
 
     @property
+    def input_shape(self) -> tuple[int, int]:
+        return self.image_size, self.image_size
+
+    @property
     def offers(self) -> frozenset[Offer]:
         always = {Offer.CLASSIFIER, Offer.LINEAR_HEAD, Offer.NUMBERED_BLOCKS}
         return frozenset(always if HEADS[self.head].is_multi_label else always | {Offer.SOFTMAX})

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Batch, Frozen, Model, Outputs, StepInfo, Weights
 from attent_jax.core.offers import Offer
-from attent_jax.core.quantities import squash
+from attent_jax.core.quantities import of_each_image, squash
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import HIGHEST_MOMENT
 from attent_jax.models.heads.catalogue import head_of
@@ -17,6 +17,7 @@ from attent_jax.models.heads.head import Head
 from attent_jax.stats.early import EARLY, as_signatures, early_blocks, measure_early
 from attent_jax.stats.fisher import FISHER, merge_fisher, with_fisher
 from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances, merge_moments
+from attent_jax.stats.patch_sample import PATCH_SAMPLE, kept_patches, merge_patches, sample_patches
 from attent_jax.stats.sample import SAMPLE, Sample, kept_rows, measure_sample, merge_samples
 
 
@@ -42,6 +43,11 @@ def _moments_of(quantity: Callable[[Outputs, Head], Array | None]) -> Statistic:
     return Statistic(on_devices, merge_moments)
 
 
+def _prediction_entropy(outputs: Outputs, rows: Rows, head: Head) -> Float[Array, "order"]:
+    logits, rows = head.each_answer(outputs.logits, rows)
+    return rows.moments(head.entropy(logits), HIGHEST_MOMENT)
+
+
 def _mean_and_covariance(outputs: Outputs, rows: Rows, _: Head) -> Float[Array, "1+width width"]:
     return jnp.vstack([rows.mean(outputs.features), rows.covariance(outputs.features)])
 
@@ -61,7 +67,7 @@ def _counts_and_means(
 # Those that a forward pass gives.
 STATISTICS = {
     "attention_entropy": _moments_of(lambda outputs, _: outputs.attention_entropy),
-    "prediction_entropy": _moments_of(lambda outputs, head: head.entropy(outputs.logits)),
+    "prediction_entropy": Statistic(_prediction_entropy, merge_moments),
     "features": _moments_of(lambda outputs, _: outputs.features),
     "squashed_features": _moments_of(lambda outputs, _: squash(outputs.features)),
     "class_tokens": _moments_of(lambda outputs, _: outputs.class_tokens),
@@ -110,6 +116,9 @@ def measuring_step(
             outputs, metrics[FISHER] = with_fisher(run, select(frozen.weights), batch.rows, seen)
         else:
             outputs = run({})
+        if PATCH_SAMPLE in names:
+            metrics[PATCH_SAMPLE] = sample_patches(outputs.features, batch)
+        outputs = outputs._replace(features=of_each_image(outputs.features))
         for name in sorted(STATISTICS.keys() & names):
             metrics[name] = STATISTICS[name].on_devices(outputs, batch.rows, head_of(model))
         if SAMPLE in names:
@@ -136,6 +145,8 @@ def add_batch(
             merge, batch = merge_fisher, Entry(int(values[0]), values.astype(np.float64))
         elif name == SAMPLE:
             merge, batch = merge_samples, Entry(images, kept_rows(values))
+        elif name == PATCH_SAMPLE:
+            merge, batch = merge_patches, Entry(images, kept_patches(values))
         elif name in EARLY:
             merge, batch = merge_covariances, Entry(images, values.astype(np.float64))
         else:

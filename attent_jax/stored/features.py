@@ -23,6 +23,10 @@ def as_text(features: Float[np.ndarray, "images width"]) -> str:
     return base64.b64encode(features.clip(-most, most).astype(_TYPE).tobytes()).decode()
 
 
+def from_text(text: str, width: int) -> Float[np.ndarray, "images width"]:
+    return np.frombuffer(base64.b64decode(text), _TYPE).reshape(-1, width).astype(np.float32)
+
+
 def write_features(folder: Path, texts: Iterable[str], images: int, width: int) -> None:
     """Writes a row for each of predictions.csv, or nothing if some steps kept no features."""
     path, written = folder / FEATURES, 0

@@ -16,6 +16,7 @@ from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.storage import UNFINISHED
 from attent_jax.stored.features import FEATURES, SHIFTS
 from attent_jax.stored.jobs import Layout
+from attent_jax.stored.masks import MASKS
 from attent_jax.stored.migrations import migrated_result, with_manifest
 from attent_jax.stored.tables import write_csv
 
@@ -23,7 +24,7 @@ RESULT = "result.json"
 PREDICTIONS, STEPS, ENTROPY_SHIFT = "predictions.csv", "steps.csv", "entropy_shift.csv"
 DRIFT_PLOT, _PARAMS, BASELINE = "drift.png", "params", "baseline"
 _TABLES = (PREDICTIONS, STEPS, ENTROPY_SHIFT)
-RUN = Layout(RESULT, 1, others=(*_TABLES, DRIFT_PLOT, _PARAMS, BASELINE, FEATURES, SHIFTS))
+RUN = Layout(RESULT, 1, others=(*_TABLES, DRIFT_PLOT, _PARAMS, BASELINE, FEATURES, SHIFTS, MASKS))
 
 _FIX = "copy the run again"
 _SCORES = {"images": int, "error": float | None, "reconstruction": float | None}
@@ -49,6 +50,7 @@ class Prediction(NamedTuple):
     # The classes that a multi-label head names. They and its labels are spelt "0;3", or "none".
     present: str | None = None
     time: str | None = None  # a frame's, in seconds
+    mask: str | None = None  # a pixel-wise answer's file, in the run's folder
 
 
 USUAL_COLUMNS = Prediction._fields[:6]

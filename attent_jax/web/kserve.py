@@ -21,7 +21,7 @@ MOST_IMAGES = 32  # in a request
 
 # Each has a row for each image.
 OUTPUTS = dict.fromkeys(["id", "name"], "BYTES") | {"index": "INT64", "confidence": "FP32"}
-OUTPUTS |= {"drift": "FP32", "adapting": "BOOL", "logits": "FP32"}
+OUTPUTS |= {"drift": "FP32", "adapting": "BOOL", "logits": "FP32", "mask": "BYTES"}
 _NUMPY_TYPES = {"INT64": "<i8", "FP32": "<f4", "BOOL": "?"}
 _LENGTH = struct.Struct("<I")  # before each element of a tensor of BYTES
 
@@ -56,18 +56,22 @@ class Inference(NamedTuple):
     as_binary: dict[str, bool]  # for each output that is wanted
 
 
-def model_metadata() -> dict[str, Any]:
+def _outputs(gives_masks: bool) -> list[str]:
+    return [name for name in OUTPUTS if name != ("logits" if gives_masks else "mask")]
+
+
+def model_metadata(gives_masks: bool = False) -> dict[str, Any]:
     """The number of logits is open, because a stream can be taught new classes."""
     outputs = [
-        {"name": name, "datatype": kind, "shape": [-1, -1] if name == "logits" else [-1]}
-        for name, kind in OUTPUTS.items()
+        {"name": name, "datatype": OUTPUTS[name], "shape": [-1, -1] if name == "logits" else [-1]}
+        for name in _outputs(gives_masks)
     ]
     inputs = [{"name": "image", "datatype": "BYTES", "shape": [-1]}]
     described = {"name": MODEL, "versions": ["1"], "platform": "attent-jax"}
     return described | {"inputs": inputs, "outputs": outputs}
 
 
-def read_inference(body: bytes, json_length: str | None) -> Inference:
+def read_inference(body: bytes, json_length: str | None, gives_masks: bool = False) -> Inference:
     try:
         end = len(body) if json_length is None else int(json_length)
         request = msgspec.json.decode(body[:end], type=_Request)
@@ -76,11 +80,10 @@ def read_inference(body: bytes, json_length: str | None) -> Inference:
         raise InputError(f"cannot read the request ({error}): see the model's metadata") from None
     parameters = request.parameters or {}
     usual, as_binary = bool(parameters.get("binary_data_output")), {}
-    for output in request.outputs or map(_Output, OUTPUTS):
-        if output.name not in OUTPUTS:
-            raise InputError(
-                f"there is no output {output.name[:80]!r}: ask for {', '.join(OUTPUTS)}"
-            )
+    known = _outputs(gives_masks)
+    for output in request.outputs or map(_Output, known):
+        if output.name not in known:
+            raise InputError(f"there is no output {output.name[:80]!r}: ask for {', '.join(known)}")
         if unknown := (output.parameters or {}).keys() - {"binary_data"}:
             raise InputError(f"the parameter {min(unknown)[:80]!r} is not supported: leave it out")
         as_binary[output.name] = bool((output.parameters or {}).get("binary_data", usual))

@@ -87,7 +87,7 @@ def server_app(
     work = [Depends(admitted, scope="function")]
     app.include_router(_answering(served), dependencies=work)
     app.include_router(_inferring(served), dependencies=work)
-    app.include_router(_describing(Depends(check_warm)))
+    app.include_router(_describing(Depends(check_warm), served.gives_masks))
     app.include_router(_page(served, work))
     app.mount("/static", StaticFiles(directory=STATIC))
     return Guard(app if token is None else NeedsToken(app, token), hosts)
@@ -111,7 +111,8 @@ def _answering(served: Served) -> APIRouter:
     @router.post("/predict")
     async def predict(request: Request, stream: str = DEFAULT_STREAM) -> Response:
         [reply] = await run_in_threadpool(served.predict, stream, [await file_in(request)])
-        return as_json({name: x for name, x in vars(reply).items() if name != "logits"})
+        left_out = ("logits",) if served.gives_masks else ("logits", "mask")
+        return as_json({name: x for name, x in vars(reply).items() if name not in left_out})
 
     @router.post("/label")
     async def label(request: Request) -> Response:
@@ -135,7 +136,7 @@ _MODEL_PATHS = ("/v2/models/{name}", "/v2/models/{name}/versions/{version}")
 
 def _inferring(served: Served) -> APIRouter:
     def respond(body: bytes, json_length: str | None, stream: str | None) -> Response:
-        asked = kserve.read_inference(body, json_length)
+        asked = kserve.read_inference(body, json_length, served.gives_masks)
         names = [name for name in (asked.stream, stream) if name is not None] or [DEFAULT_STREAM]
         if len(set(names)) > 1:
             raise InputError("the address and the parameters name different streams: keep one")
@@ -157,7 +158,7 @@ def _inferring(served: Served) -> APIRouter:
     return router
 
 
-def _describing(if_warm: Any) -> APIRouter:
+def _describing(if_warm: Any, gives_masks: bool) -> APIRouter:
     """The rest of the Open Inference Protocol, whose answers never change."""
     router, ours = APIRouter(), Depends(_is_our_model)
 
@@ -171,7 +172,7 @@ def _describing(if_warm: Any) -> APIRouter:
     add("/v2/health/live", {"live": True})
     add("/v2/health/ready", {"ready": True}, if_warm)
     for path in _MODEL_PATHS:
-        add(path, kserve.model_metadata(), ours)
+        add(path, kserve.model_metadata(gives_masks), ours)
         add(f"{path}/ready", {"name": kserve.MODEL, "ready": True}, ours, if_warm)
     return router
 

@@ -30,7 +30,8 @@ KEYS: dict[str, Field] = {
     field.name: field
     for group in _GROUPS
     for field in fields(group)
-    if field.name not in ("corrupt", "clean", "fps", "natural_order")
+    if field.name
+    not in ("corrupt", "clean", "fps", "natural_order", "masks", "ignore", "pixelwise")
 }
 PATHS = ("classes", "labels", "label_names", "frost")
 

@@ -1,6 +1,6 @@
 """`finetune --head-only`: one pass for the features and the statistics, then a linear head."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from attent_jax.assembly.images import OpenedData
 from attent_jax.assembly.placement import place_model
 from attent_jax.assembly.statistics import identity_of
 from attent_jax.commands.collect import entries_in, usual_statistics, with_step
-from attent_jax.commands.training.model_folder import Start, write_model
+from attent_jax.commands.training.model_folder import Start, write_model, write_statistics
 from attent_jax.core.contracts import Frozen, Outputs, Weights
 from attent_jax.core.errors import InputError
 from attent_jax.core.rows import Rows
@@ -24,9 +24,8 @@ from attent_jax.data.labels.new_classes import spellings
 from attent_jax.engine.loop import Step, engine_for
 from attent_jax.engine.tasks import Outcome, Task
 from attent_jax.methods.linear_head import FEWEST_A_CLASS, fit_head
-from attent_jax.models.heads.catalogue import SOFTMAX
+from attent_jax.models.heads.catalogue import SOFTMAX, head_of
 from attent_jax.models.heads.linear import Linear
-from attent_jax.models.load import STATISTICS_FOLDER, load_checkpoint
 from attent_jax.models.parameters import layer_norms
 from attent_jax.reports import teaching as reporting
 from attent_jax.stats.measure import (
@@ -41,7 +40,6 @@ from attent_jax.stats.merging import Entry
 from attent_jax.stats.statistics import Statistics
 from attent_jax.stored.checkpoints import Tables
 from attent_jax.stored.states import Totals
-from attent_jax.stored.statistics import save_statistics
 from attent_jax.teaching.accuracy import of_a_test
 
 MOST_IMAGES = 100_000  # whose features are held in memory, and in each checkpoint
@@ -75,12 +73,7 @@ def _refuse_rare_classes(labels: Any, names: Sequence[str] | None, classes: int,
 
 
 def as_task(start: Start) -> Task:
-    settings, checkpoint, group = start.settings, start.checkpoint, start.group
-    compute = ComputeSettings(start.images_a_forward_pass, settings.training.precision)
-    placed = place_model(
-        checkpoint.config, [start.segment], group, compute, settings.execution.memory
-    )
-    names = frozenset({*usual_statistics(checkpoint), EACH_IMAGES_FEATURES})
+    settings, checkpoint = start.settings, start.checkpoint
 
     def account(totals: Totals, step: Step, number: int) -> tuple[Totals, Tables]:
         features = {f"features of step {number}": step.metrics[EACH_IMAGES_FEATURES][step.mask]}
@@ -113,14 +106,26 @@ def as_task(start: Start) -> Task:
         described |= reporting.described(test, spellings(checkpoint.class_names, classes))
         write_model(start, checkpoint.weights | head, outcome, folder, head=described)
 
-        entries = entries_in(totals) | of_the_head(head, features, labels)
-        written = identity_of(load_checkpoint(str(folder)))  # whose arrays may be rearranged
-        statistics = Statistics(entries, written, "the model that they lie in", start.preprocessing)
-        (folder / STATISTICS_FOLDER).mkdir()
-        save_statistics(statistics, folder / STATISTICS_FOLDER, start.job.as_json())
+        write_measured(start, entries_in(totals) | of_the_head(head, features, labels), folder)
 
+    return measuring_task(start, account, write)
+
+
+def write_measured(start: Start, entries: dict[str, Entry], folder: Path) -> None:
+    statistics = Statistics(entries, identity_of(start.checkpoint), "", start.preprocessing)
+    write_statistics(statistics, folder, start.job.as_json())
+
+
+def measuring_task(start: Start, account: Callable, write: Callable) -> Task:
+    """Returns one pass of the frozen model, whose steps give the statistics and the features."""
+    settings, checkpoint, group = start.settings, start.checkpoint, start.group
+    compute = ComputeSettings(start.images_a_forward_pass, settings.training.precision)
+    placed = place_model(
+        checkpoint.config, [start.segment], group, compute, settings.execution.memory
+    )
+    names = frozenset({*usual_statistics(checkpoint), EACH_IMAGES_FEATURES})
     step = measuring_step(placed.model, names, layer_norms)
-    engine = engine_for((placed.model, names), step, group, placed.batch_size)
+    engine = engine_for((placed.model, names), step, group, placed.batch_size, head_of(checkpoint))
     frozen, skip = Frozen(checkpoint.weights, {}), settings.reading.skip_unreadable
     segments = [start.segment]
     return Task(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from attent_jax.assembly.placement import describe_execution
+from attent_jax.assembly.statistics import identity_of
 from attent_jax.commands.options import Finetune
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError
@@ -26,14 +27,19 @@ from attent_jax.models.formats.huggingface_writer import (
     model_type_of,
     write_huggingface,
 )
-from attent_jax.models.heads.catalogue import SOFTMAX
+from attent_jax.models.heads.catalogue import SOFTMAX, head_of
+from attent_jax.models.heads.head import Head
 from attent_jax.models.heads.linear import BIAS, KERNEL
-from attent_jax.models.load import NPZ_IN_FOLDER, STATISTICS_FOLDER
+from attent_jax.models.load import NPZ_IN_FOLDER, STATISTICS_FOLDER, load_checkpoint
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.network import weight_shapes
+from attent_jax.stats.measure import OF_THE_HEAD
+from attent_jax.stats.merging import Entry
 from attent_jax.stats.sample import SAMPLE_IMAGES
+from attent_jax.stats.statistics import Statistics
 from attent_jax.stored.jobs import Job
 from attent_jax.stored.models import MODEL
+from attent_jax.stored.statistics import save_statistics
 
 _IMAGES_A_DEVICE = 16
 
@@ -54,7 +60,11 @@ class Start(NamedTuple):
 
 
 def with_new_head(
-    pretrained: Checkpoint, model: str, names: tuple[str, ...] | None, classes: int
+    pretrained: Checkpoint,
+    model: str,
+    names: tuple[str, ...] | None,
+    classes: int,
+    head: Head = SOFTMAX,
 ) -> Checkpoint:
     """Returns the backbone under an all-zero head, which reads what transformers' would.
 
@@ -65,10 +75,14 @@ def with_new_head(
         raise InputError(f"--model {model} is a ResNet, and `finetune` trains ViTs: give a ViT")
     # A class token that pretraining never read holds nothing, so such a model keeps its pooling.
     is_token_idle = config.class_token and config.pooling in ("mean", "mean_then_norm")
-    if (model_type := model_type_of(config, pretrained.family)) and not is_token_idle:
+    if head.is_pixelwise:
+        config = replace(config, pooling="none")
+    elif head_of(pretrained).is_pixelwise:
+        raise InputError(f"--model {model} has a pixel-wise head: give masks, or a plain backbone")
+    elif (model_type := model_type_of(config, pretrained.family)) and not is_token_idle:
         config = replace(config, pooling=FAMILIES[model_type].classified)
     config = replace(config, pre_logits_width=None, projection_width=None, unit_features=False)
-    config = replace(config, classes=classes, head=SOFTMAX.name)
+    config = replace(config, classes=classes, head=head.name)
     weights = {
         name: jnp.zeros(shape) if name in (KERNEL, BIAS) else pretrained.weights[name]
         for name, shape in weight_shapes(config).items()
@@ -86,6 +100,21 @@ def write_checkpoint(checkpoint: Checkpoint, folder: Path, origin: Mapping[str, 
         write_huggingface(checkpoint, folder)
     else:
         write_npz(checkpoint, folder / NPZ_IN_FOLDER, origin)
+
+
+def write_statistics(statistics: Statistics, folder: Path, job: Mapping[str, Any]) -> None:
+    """Stores them with the model in this folder, whose arrays may have been rearranged."""
+    written = identity_of(load_checkpoint(str(folder)))
+    own = replace(statistics, identity=written, model="the model that they lie in")
+    (folder / STATISTICS_FOLDER).mkdir()
+    save_statistics(own, folder / STATISTICS_FOLDER, job)
+
+
+def write_taught_statistics(source: Statistics, new: dict[str, Entry], folder: Path) -> None:
+    """All that comes before the head still holds."""
+    entries = {name: x for name, x in source.entries.items() if name not in OF_THE_HEAD} | new
+    job = {"settings": {"preprocess": source.preprocess}, "fingerprints": {}}
+    write_statistics(replace(source, entries=entries), folder, job)
 
 
 def on_sharing(model: Path) -> str:

@@ -6,10 +6,11 @@ stands for are in `core/recipes.py`, where `--help` can read them without import
 
 from attent_jax.core.settings import MethodSettings
 from attent_jax.methods.chain import Stage
-from attent_jax.methods.recipes import auto, fast, paper
+from attent_jax.methods.recipes import auto, fast, paper, pixelwise
 
 _BY_DRIFT = {"off": paper, "record": paper, "steer": fast, "auto": auto}
 
 
 def stages_for(settings: MethodSettings) -> list[Stage]:
-    return [stage for stage in _BY_DRIFT[settings.drift].stages(settings) if stage is not None]
+    recipe = pixelwise if settings.pixelwise else _BY_DRIFT[settings.drift]
+    return [stage for stage in recipe.stages(settings) if stage is not None]

@@ -25,7 +25,7 @@ from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.positions import Interpolation, sincos_positions, with_extra_positions
 
 # An export's JSON, as bytes: what Google's layout has no place for.
-NOTE, NOTE_VERSION = "attent_jax", 2
+NOTE, NOTE_VERSION = "attent_jax", 3  # which added pixel-wise heads; other models are saved as 2
 OURS = "attent_jax/"  # before the canonical name of an array that Google's layout lacks
 
 # A fixed list, because optimiser state repeats every name under prefixes of its own.
@@ -179,13 +179,13 @@ def _convert(
         details["family"] = "Hybrid"
     if "rotary_base" not in noted_settings:
         details["sincos_positions"] = "positions" not in arrays
-        arrays["positions"] = _positions(path, arrays)
+        arrays["positions"] = _positions(path, arrays, "image_width" in noted_settings)
     return canonical.assemble(
         path, format, arrays, settings | dict(noted_settings), **details | dict(noted_details)
     )
 
 
-def _positions(path: Path, arrays: Arrays) -> np.ndarray:
+def _positions(path: Path, arrays: Arrays, is_oblong: bool) -> np.ndarray:
     patch, *_, width = canonical.shape_of(path, arrays, "embedding/kernel", 4)
     if "positions" in arrays or "stem/root/kernel" in arrays:
         if canonical.shape_of(path, arrays, "positions")[-1:] != (width,):
@@ -194,7 +194,7 @@ def _positions(path: Path, arrays: Arrays) -> np.ndarray:
             )
         positions = arrays["positions"].reshape(-1, width)
     else:  # nothing tells the input size, so take the usual one
-        positions = sincos_positions(ViTConfig.image_size // patch, width)
+        positions = sincos_positions((ViTConfig.image_size // patch,) * 2, width)
     # big_vision adds the positions before the class token joins.
     is_unplaced = "registers" not in arrays and canonical.is_square(len(positions))
-    return with_extra_positions(positions, int(is_unplaced and "cls" in arrays))
+    return with_extra_positions(positions, int(is_unplaced and "cls" in arrays and not is_oblong))

@@ -10,6 +10,7 @@ import numpy as np
 from attent_jax.core.identity import RESIZE_FIELDS, identity
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.formats.google import NOTE, NOTE_VERSION, OURS, UNITS
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.vit.config import ViTConfig
 
 _IN_BLOCK = {
@@ -24,7 +25,8 @@ _IN_POOL |= {"mlp_norm": "LayerNorm_0", "mlp_in": "MlpBlock_0/Dense_0"}
 _IN_POOL |= {"mlp_out": "MlpBlock_0/Dense_1"}
 _WITH_BATCH_AXES = ("cls", "positions", "pool/probe")
 _NOT_IN_THE_SHAPES = ("pooling", "gelu", "norm_epsilon", "pixel_mean", "pixel_std")
-_NOTED_IF_UNUSUAL = ("head", "rotary_base", "unit_features", "stem_epsilons")
+_OF_PIXELWISE_HEADS = ("image_width", "taps", "tap_widths", "decoder_width")
+_NOTED_IF_UNUSUAL = ("head", "rotary_base", "unit_features", "stem_epsilons", *_OF_PIXELWISE_HEADS)
 
 
 def _googles_name(path: str) -> str:
@@ -51,7 +53,7 @@ def _noted_settings(config: ViTConfig) -> dict[str, Any]:
     names = [
         name for name in _NOTED_IF_UNUSUAL if getattr(config, name) != getattr(ViTConfig, name)
     ]
-    if config.rotary_base or config.image_size % config.patch_size:
+    if config.rotary_base or config.image_width or config.image_size % config.patch_size:
         names.append("image_size")
     return {name: getattr(config, name) for name in (*_NOT_IN_THE_SHAPES, *names)}
 
@@ -63,7 +65,7 @@ def write_npz(checkpoint: Checkpoint, path: Path, origin: Mapping[str, Any]) -> 
         for name, values in checkpoint.weights.items()
     }
     note = {
-        "format_version": NOTE_VERSION,
+        "format_version": NOTE_VERSION if head_of(checkpoint).is_pixelwise else 2,
         "config": _noted_settings(checkpoint.config),
         "class_names": checkpoint.class_names,
         "resize": identity(RESIZE_FIELDS, checkpoint.resize),

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from attent_jax.core.resize import Resize
 from attent_jax.core.schemas import Count, Positive, schema
 from attent_jax.models import checkpoint as canonical
 from attent_jax.models.checkpoint import Arrays, Checkpoint, damaged, unsupported
+from attent_jax.models.formats import dpt, torch_layout
 from attent_jax.models.formats import huggingface_families as families
 from attent_jax.models.formats import image_processors as processors
-from attent_jax.models.formats import torch_layout
 from attent_jax.models.formats.assumptions import Assumed
 from attent_jax.models.formats.huggingface_families import FAMILIES, Family
 from attent_jax.models.formats.lora import Lora, merged
@@ -35,6 +36,8 @@ _CONFIG = schema(
     **_TOWER,
     **dict.fromkeys(["vision_config", "text_config"], schema(**_TOWER) | None),
     rope_theta=Positive,
+    backbone_out_indices=list[int] | None,
+    backbone_config=dict | None,
     id2label=dict | None,
     problem_type=str | None,
 )
@@ -58,9 +61,13 @@ def read_huggingface(weights_file: Path, assumed: Assumed, lora: Lora | None = N
     """Reads the weights with the files beside them. An adapter's own files come first."""
     folder, config_file = weights_file.parent, weights_file.with_name("config.json")
     folders, model_type = [folder], read_config(config_file)["model_type"]
+    if model_type in families.HIERARCHICAL:
+        raise unsupported(folder, f"the model type {model_type!r}, a hierarchical model")
     if model_type not in (*FAMILIES, "resnet"):
         raise unsupported(folder, f"the model type {model_type!r}")
     whole = read_config(config_file, _CONFIG)
+    if model_type == "dpt":
+        dpt.check_dpt(folder, whole)
     stored = unwrapped(folder, torch_layout.read_tensors(weights_file))
     if lora is not None:
         folders.insert(0, lora.file.parent)
@@ -78,9 +85,12 @@ def read_huggingface(weights_file: Path, assumed: Assumed, lora: Lora | None = N
     tensors = {name: x for name, x in tensors.items() if name not in unused}
     arrays = _take_vision_tower(folder, tensors, family, config)
     text_tower = _take_text_tower(folder, tensors, family, whole)
+    decoder, settings = (
+        dpt.take_decoder(folder, tensors, config) if family == families.DPT else ({}, {})
+    )
     canonical.refuse_leftovers(folder, tensors)
 
-    settings = _block_settings(folder, config, arrays)
+    settings |= _block_settings(folder, config, arrays)
     if family == families.DINOV3:
         settings |= {"rotary_base": config["rope_theta"], "image_size": side}
     if "distillation_head/kernel" in arrays:
@@ -95,10 +105,12 @@ def read_huggingface(weights_file: Path, assumed: Assumed, lora: Lora | None = N
 
     processor = processors.read_processor(folders, family.processor, side, assumed)
     processor_size, resize = processors.resize_of(processor, assumed.get("crop"))
+    if decoder:  # which sees whole frames
+        resize = Resize(squash=True, interpolation=resize.interpolation)
     return canonical.assemble(
         folder,
         "Hugging Face",
-        arrays,
+        arrays | decoder,
         settings | processors.normalisation_of(folder, processor),
         class_names=_class_names(whole),
         resize=resize,

@@ -86,6 +86,15 @@ DEIT = VIT._replace(
     classifier="DeiTForImageClassification",
     interpolation="bicubic",
 )
+DPT = VIT._replace(
+    name="DPT",
+    prefix="dpt.",
+    config=VIT.config | {"image_size": 384},
+    processor={"image_processor_type": "DPTImageProcessor"},
+    classifier=None,
+    unused=("layernorm.", "auxiliary_head."),
+    interpolation="bilinear",
+)
 DISTILLED_HEADS = {"cls_classifier": "head", "distillation_classifier": "distillation_head"}
 DINOV2 = Family(
     "DINOv2",
@@ -155,6 +164,7 @@ SIGLIP = CLIP._replace(
 FAMILIES = {
     "vit": VIT,
     "deit": DEIT,
+    "dpt": DPT,
     "dinov2": DINOV2,
     "dinov2_with_registers": DINOV2_WITH_REGISTERS,
     "dinov3_vit": DINOV3,
@@ -163,4 +173,6 @@ FAMILIES = {
     "siglip": SIGLIP,
     "siglip_vision_model": SIGLIP,
 }
+# Segmenters and backbones that merge their patches from stage to stage.
+HIERARCHICAL = ("segformer", "swin", "swinv2", "mask2former", "maskformer", "oneformer", "upernet")
 GELUS = {"gelu": "exact", "gelu_pytorch_tanh": "tanh", "quick_gelu": "quick"}

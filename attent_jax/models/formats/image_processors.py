@@ -43,6 +43,7 @@ _DEFAULTS: dict[str, Processor] = {
     "ViT": {"size": _SQUARE},
     "DeiT": _CROPS | {"size": 256, "resample": 3},
     "Beit": {"size": _SQUARE, "crop_size": _SQUARE, "resample": 3},
+    "DPT": {"size": {"height": 384, "width": 384}, "resample": 3},
     "Bit": _SHORTER_SIDE | _CROPS | _OPENAI,
     "CLIP": _SHORTER_SIDE | _CROPS | _OPENAI,
     "Siglip": _SHORTER_SIDE | {"size": _SQUARE},

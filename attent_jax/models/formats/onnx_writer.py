@@ -112,7 +112,7 @@ class ViTGraph(Graph):
         x = self.stem(x) if config.stem_width else x
         kernel = weights["embedding/kernel"].transpose(3, 2, 0, 1)
         x = self.op("Conv", x, kernel, weights["embedding/bias"], strides=kernel.shape[2:])
-        x = self.op("Slice", x, [0, 0], [config.grid] * 2, [2, 3])  # a stem may leave a margin
+        x = self.op("Slice", x, [0, 0], list(config.grid), [2, 3])  # a stem may leave a margin
         x = self.op("Transpose", self.op("Reshape", x, [0, config.width, -1]), perm=[0, 2, 1])
         extra = [self.for_each_image(weights[n]) for n in ("cls", "registers") if n in weights]
         x = self.op("Concat", *extra, x, axis=1)
@@ -215,6 +215,8 @@ class ViTGraph(Graph):
                 probe = self.for_each_image(self.weights["pool/probe"])
                 x = self.attention(probe, norm(patches), "pool/attention")
                 return mean(self.op("Add", x, self.mlp(x, "pool")))
+            case "none":
+                return self.op("Reshape", norm(patches), [0, *self.config.grid, -1])
 
     def attention_weights(self, blocks: int) -> list[Value]:
         """Returns those of the first blocks, each of the shape (batch, heads, tokens, tokens)."""
@@ -257,14 +259,15 @@ def onnx_graph(
     config: ViTConfig, weights: Weights, metadata: Mapping[str, str], drift: Drift | None = None
 ) -> onnx.ModelProto:
     """`weights` may hold edits, as `Method.adapted_weights` names them."""
-    vit, side = ViTGraph(config, weights), config.image_size
+    vit, shape = ViTGraph(config, weights), config.input_shape
     values = {OUTPUT: vit.logits()}
     if drift is not None:
         values[DRIFT] = drift.score(ViTGraph(config, drift.source, beside=vit))
     named = [helper.make_node("Identity", [x], [name], name) for name, x in values.items()]
     nodes, read = _without_unused([*vit.nodes.values(), *named], list(values))
-    pixels = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", side, side, 3])
-    shapes: dict[str, Any] = {OUTPUT: ["batch", config.classes], DRIFT: [1]}
+    pixels = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", *shape, 3])
+    grid = config.grid if config.pooling == "none" else ()
+    shapes: dict[str, Any] = {OUTPUT: ["batch", *grid, config.classes], DRIFT: [1]}
     outputs = [helper.make_tensor_value_info(x, TensorProto.FLOAT, shapes[x]) for x in values]
     constants = [constant for constant in vit.constants.values() if constant.name in read]
     model = helper.make_model(

@@ -10,7 +10,7 @@ _WRAPPER = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wra
 # An array that each library's models have once. What stands before it was added by a wrapper.
 _FIRST_LAYER = re.compile(
     r"(?P<prefix>(.*?\.)??)(patch_embed\.proj|conv_proj|layer1\.0\.conv1"
-    r"|((vit|deit|dinov2|dinov2_with_registers|dinov3_vit|vision_model|resnet)\.)?"
+    r"|((vit|deit|dpt|dinov2|dinov2_with_registers|dinov3_vit|vision_model|resnet)\.)?"
     r"(embeddings\.patch_embeddings?(\.projection)?|embedder\.embedder\.convolution))\.weight"
 )
 _OF_A_LOSS = re.compile(r"\w*(criterion|loss)\w*\.(pos_)?weight")  # which Lightning saves too

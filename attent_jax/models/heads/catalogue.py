@@ -2,10 +2,11 @@
 
 from attent_jax.models.heads.head import Head
 from attent_jax.models.heads.one_class import Similarities, Softmax
+from attent_jax.models.heads.pixels import Pixels
 from attent_jax.models.heads.several_classes import Sigmoids
 
-SOFTMAX, SIGMOIDS, SIMILARITIES = Softmax(), Sigmoids(), Similarities()
-HEADS: dict[str, Head] = {head.name: head for head in (SOFTMAX, SIGMOIDS, SIMILARITIES)}
+SOFTMAX, SIGMOIDS, SIMILARITIES, PIXELS = Softmax(), Sigmoids(), Similarities(), Pixels()
+HEADS: dict[str, Head] = {head.name: head for head in (SOFTMAX, SIGMOIDS, SIMILARITIES, PIXELS)}
 
 
 def head_of(model: object) -> Head:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from attent_jax.core.contracts import Logits
 from attent_jax.core.quantities import prediction_entropy
-from attent_jax.models.heads.linear import Linear
+from attent_jax.core.rows import Rows
 
 # An answer or a label as predictions.csv spells it. None stands for no answer, or no label.
 Cell = int | str | None
@@ -19,10 +19,14 @@ class Head(ABC):
     """Says what a model's logits mean: its answers, their confidence, and how they are scored."""
 
     name: ClassVar[str]  # in a model's configuration, and in `result.json`
-    parameters: ClassVar[type[Linear]] = Linear
     is_multi_label: ClassVar[bool] = False
+    is_pixelwise: ClassVar[bool] = False
 
     # For losses.
+
+    def each_answer(self, logits: Logits, rows: Rows) -> tuple[Logits, Rows]:
+        """Returns a row of logits for each answer, and which of those rows are real."""
+        return logits, rows
 
     @abstractmethod
     def probabilities(self, logits: Logits) -> Float[Array, "batch classes"]: ...

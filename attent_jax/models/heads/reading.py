@@ -7,8 +7,9 @@ import jax.numpy as jnp
 
 from attent_jax.core.errors import InputError
 from attent_jax.core.offers import Offer
-from attent_jax.models.checkpoint import Checkpoint
-from attent_jax.models.heads.catalogue import SIGMOIDS
+from attent_jax.core.pixelwise import MOST_PIXELWISE_CLASSES
+from attent_jax.models.checkpoint import Checkpoint, unsupported
+from attent_jax.models.heads.catalogue import SIGMOIDS, head_of
 from attent_jax.models.heads.linear import BIAS, KERNEL
 
 log = logging.getLogger(__name__)
@@ -18,6 +19,10 @@ MULTI_LABEL = "multi_label_classification"
 
 def with_head_understood(checkpoint: Checkpoint, model: str) -> Checkpoint:
     config, problem = checkpoint.config, checkpoint.problem_type
+    if head_of(checkpoint).is_pixelwise:
+        if not 2 <= config.classes <= MOST_PIXELWISE_CLASSES:
+            raise unsupported(model, f"a pixel-wise head of {config.classes} class(es)")
+        return checkpoint
     is_usual = config.classes > 1 and problem not in (MULTI_LABEL, "regression")
     if is_usual or Offer.CLASSIFIER not in checkpoint.offers:
         return checkpoint

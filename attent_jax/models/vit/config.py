@@ -1,5 +1,6 @@
 """Everything about a ViT but its weights."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -15,6 +16,7 @@ Pooling = Literal[
     "token_and_mean",  # the class token beside "mean", as in DINOv2's classifiers
     "two_tokens",  # the class token beside DeiT's distillation token
     "attention",  # what a learnt query attends to, as in SigLIP
+    "none",  # each patch after the final LayerNorm, for a pixel-wise head
 ]
 
 
@@ -50,10 +52,20 @@ class ViTConfig:
     stem_width: int = 0  # of a hybrid's ResNet stem; 0 for none
     stem_depths: tuple[int, ...] = ()
     stem_epsilons: Literal["google", "timm"] = "google"
+    image_width: int | None = None  # of an oblong input, whose height is then `image_size`
+    taps: tuple[int, ...] = ()  # the blocks whose tokens DPT's decoder reads; none for no decoder
+    tap_widths: tuple[int, ...] = ()
+    decoder_width: int | None = None
 
     @property
-    def grid(self) -> int:
-        return self.image_size // self.patch_size
+    def input_shape(self) -> tuple[int, int]:
+        return self.image_size, self.image_width or self.image_size
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The patches' rows and columns."""
+        height, width = self.input_shape
+        return height // self.patch_size, width // self.patch_size
 
     @property
     def extra_tokens(self) -> int:
@@ -62,7 +74,7 @@ class ViTConfig:
 
     @property
     def tokens(self) -> int:
-        return self.extra_tokens + self.grid**2
+        return self.extra_tokens + math.prod(self.grid)
 
     @property
     def patches(self) -> slice:
@@ -75,7 +87,12 @@ class ViTConfig:
 
     @property
     def feature_width(self) -> int:
-        return self.projection_width or self.pre_logits_width or self.pooled_width
+        return (
+            self.decoder_width
+            or self.projection_width
+            or self.pre_logits_width
+            or self.pooled_width
+        )
 
     @property
     def offers(self) -> frozenset[Offer]:

@@ -19,6 +19,7 @@ from attent_jax.core.settings import Precision
 from attent_jax.models.edits import Edits
 from attent_jax.models.vit.attention import LeanAttention
 from attent_jax.models.vit.config import ViTConfig
+from attent_jax.models.vit.decoder import Decoder, doubled
 from attent_jax.models.vit.layers import (
     CLASS_TOKENS,
     RANDOM,
@@ -68,24 +69,31 @@ class ViT(nn.Module):
         pooled, features = (config.pooled_width,), (config.feature_width,)
         self.pre_logits, self.projection = Dense(pooled, features), Dense(pooled, features)
         self.classifier = Dense(features, (config.classes,), name="head")
+        self.decoder = Decoder(config)
 
     def __call__(self, images: Images, edits: Edits = Edits()) -> Outputs:
-        return self.head(self.blocks(self.embed(images, edits), range(self.config.depth), edits))
+        config, tokens = self.config, [self.embed(images, edits)]
+        for block in range(config.depth):
+            tokens.append(self.blocks(tokens[-1], range(block, block + 1), edits))
+        if not config.taps:
+            return self.head(tokens[-1])
+        features = self.decoder([tokens[block + 1] for block in config.taps])
+        return Outputs(doubled(self.classifier(features)), features)
 
     def patches(self, images: Images) -> Float[Array, "batch patches values"]:
         """Returns what the embedding reads: squares of pixels, or of a hybrid's feature maps."""
         config, x = self.config, normalise_pixels(self.config, images)
-        if images.shape[1:3] != (config.image_size,) * 2:
+        if images.shape[1:3] != config.input_shape:
             raise InputError(
                 f"the images are {images.shape[2]}x{images.shape[1]}, and the model takes "
-                f"{config.image_size}x{config.image_size}: resize them, or give `load` an "
+                f"{config.input_shape[1]}x{config.image_size}: resize them, or give `load` an "
                 "image_size"
             )
         x = self.stem(x) if config.stem_width else x
-        grid, side = config.grid, _patch_shape(config)[0]
-        x = x[:, : grid * side, : grid * side]  # 384 pixels hold 27 patches of 14, and a margin
-        squares = x.reshape(len(x), grid, side, grid, side, -1).swapaxes(2, 3)
-        return squares.reshape(len(x), grid * grid, -1)
+        (rows, columns), side = config.grid, _patch_shape(config)[0]
+        x = x[:, : rows * side, : columns * side]  # 384 pixels hold 27 patches of 14, and a margin
+        squares = x.reshape(len(x), rows, side, columns, side, -1).swapaxes(2, 3)
+        return squares.reshape(len(x), rows * columns, -1)
 
     def embed(self, images: Images, edits: Edits) -> Tokens:
         """Returns the first block's input. A map of the patches must be in the weights already."""
@@ -141,6 +149,8 @@ class ViT(nn.Module):
                 return jnp.concatenate([first, norm(tokens[:, 1])], axis=1)
             case "attention":
                 return self.pool(norm(patches))
+            case "none":
+                return norm(patches).reshape(len(tokens), *self.config.grid, -1)
 
 
 def _patch_shape(config: ViTConfig) -> tuple[int, int, int]:
@@ -150,9 +160,16 @@ def _patch_shape(config: ViTConfig) -> tuple[int, int, int]:
     return side, side, stem_channels(config)
 
 
+def feature_grid(config: ViTConfig) -> tuple[int, int]:
+    """Returns the rows and columns of the features that a pixel-wise head reads."""
+    # DPT halves the patches' grid, and then doubles it four times.
+    rows, columns = (16 * -(-side // 2) if config.taps else side for side in config.grid)
+    return rows, columns
+
+
 @cache
 def weight_shapes(config: ViTConfig) -> dict[str, tuple[int, ...]]:
     """Returns the canonical layout, which every reader produces and fingerprints are taken of."""
-    image = jax.ShapeDtypeStruct((1, config.image_size, config.image_size, 3), jnp.uint8)
+    image = jax.ShapeDtypeStruct((1, *config.input_shape, 3), jnp.uint8)
     tree = jax.eval_shape(lambda x: ViT(config).init(jax.random.key(0), x), image)["params"]
     return {path: array.shape for path, array in flatten_dict(tree, sep="/").items()}

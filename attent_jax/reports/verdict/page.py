@@ -27,18 +27,18 @@ _POINTS, _CLASSES = 240, 10  # along the stream; on each side of the table
 Pixels = UInt8[np.ndarray, "height width 3"]
 
 
-def _as_url(pixels: Pixels | None) -> str:
+def as_url(pixels: Pixels | None, side: int = _SIDE) -> str:
     if pixels is None:
         return ""
     image = Image.fromarray(pixels)
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((side, side))
     image.save(file := io.BytesIO(), "JPEG", quality=75)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def as_pictures(images: Iterable[Pixels | None]) -> list[str]:
     found, size = [], 0
-    for url in map(_as_url, islice(images, MOST_CARDS)):
+    for url in map(as_url, islice(images, MOST_CARDS)):
         if (size := size + len(url)) > _PICTURE_BYTES:
             break
         found.append(url)
