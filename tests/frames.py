@@ -1,4 +1,4 @@
-"""Oblong frames of coloured regions with their masks, and a tiny segmenter that is fitted to them."""
+"""Oblong frames of coloured regions, their masks, and a tiny segmenter that is fitted to them."""
 
 import numpy as np
 from PIL import Image

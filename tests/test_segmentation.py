@@ -119,7 +119,7 @@ def test_a_run_writes_masks_whose_mean_iou_is_scikit_learns(attent, segmenter, t
 
 
 def test_auto_rests_on_clean_frames_and_wins_back_dim_ones(attent, segmenter, tmp_path):
-    data = write_frames(write_frames(tmp_path / "data", range(3)), range(3, 9), dimmed)
+    data = write_frames(write_frames(tmp_path / "data", range(100, 103)), range(200, 206), dimmed)
     source, run = attent.adapt(data, *IGNORE, model=segmenter), auto(attent, data, segmenter)
     assert run.column("adapting", int, "steps") == [0] * 3 + [1] * 6
     np.testing.assert_array_equal(masks_of(run)[:3], masks_of(source)[:3])
@@ -203,9 +203,10 @@ def test_a_run_without_masks_is_reported_and_exported(attent, segmenter, tmp_pat
     frames = write_frames(tmp_path / "data", range(4), dimmed) / "images"
     attent("adapt", "--data", frames, "--model", segmenter, "--out", run := tmp_path / "run")
     assert "Adapting changed" in attent("score", run)
-    for name in ("model.onnx", "model.npz"):
-        said = attent("export", run, "--shift", "last", "--out", tmp_path / name, "--check", frames)
-        assert "the same answer to 216 of 216 patches" in said
+    assert set(attent.run_in(run).column("choice", table="steps")) == {"filter and learn"}
+    export = ("export", run, "--shift", "last", "--check", frames, "--out")
+    assert "the same answer to 216 of 216 patches" in attent(*export, tmp_path / "model.onnx")
+    assert "no place for the filter" in attent.refuses(*export, tmp_path / "model.npz")
 
     import onnxruntime
 

@@ -77,6 +77,11 @@ def check_exportable(adapted: Weights, target: Target) -> None:
             "residual stream and spares the class token: give an --out that ends in .onnx, or "
             "adapt with --recolour patches"
         )
+    if edits.filter is not None and not target.is_a_graph:
+        raise InputError(
+            "a plain ViT has no place for the filter of `auto`: give an --out that ends in .onnx, "
+            "or adapt with --drift off"
+        )
     if edits.prompts is not None and not target.is_a_graph:
         raise InputError(
             "a plain ViT has no place for FOA's prompts: give an --out that ends in .onnx, or "

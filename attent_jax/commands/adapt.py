@@ -71,7 +71,7 @@ def adapt(settings: Adapt) -> None:
         for segment in result["segments"]:
             say(f"{segment['corruption'] or 'clean'}: {outcome(segment)}")
     if "choices" in result:
-        say(in_a_sentence(result["choices"]))
+        say(in_a_sentence(result["choices"], plan.is_pixelwise))
     run = shlex.quote(settings.out)
     if (result["error"] is None or plan.is_pixelwise) and plan.choice.settings.method != "source":
         say(f"To see whether it helped: attent score {run}")

@@ -40,7 +40,7 @@ from attent_jax.stats.early import EARLY
 from attent_jax.stats.fisher import FISHER, FISHER_IMAGES
 from attent_jax.stats.measure import STATISTIC_NEEDS, STATISTICS, Labels, add_batch, measuring_step
 from attent_jax.stats.merging import Entry
-from attent_jax.stats.patch_sample import PATCH_SAMPLE
+from attent_jax.stats.pixelwise import PIXELWISE
 from attent_jax.stats.sample import SAMPLE
 from attent_jax.stats.statistics import Statistics
 from attent_jax.stored.checkpoints import Tables
@@ -51,8 +51,7 @@ from attent_jax.stored.statistics import STATS, load_statistics, save_statistics
 log = logging.getLogger(__name__)
 
 _ALL = (*STATISTICS, *EARLY, SAMPLE, FISHER)
-_OF_PIXELWISE_HEADS = (PATCH_SAMPLE,)
-_ANY = (*_ALL, *_OF_PIXELWISE_HEADS)
+_ANY = (*_ALL, *PIXELWISE)
 
 
 def collect(settings: Collect) -> None:
@@ -166,7 +165,7 @@ def _needed_by(methods: str) -> set[str]:
     needs = {name for choice in choices for name in choice.to_measure}
     if not needs:
         raise InputError(f"--for {methods} needs no statistics: run `attent adapt` without them")
-    if unknown := needs - set(_ALL):
+    if unknown := needs - set(_ANY):
         raise unknown_name("statistic", min(unknown), _ALL)
     return needs
 
@@ -186,8 +185,8 @@ def measurable(
 
     What cannot be measured is an error if it was asked for, and is otherwise left out.
     """
-    if asked and head_of(checkpoint).is_pixelwise:
-        raise InputError("a pixel-wise head gets all its statistics in one pass: leave --for out")
+    if head_of(checkpoint).is_pixelwise:  # one pass gives all that its methods and recipes read
+        asked = None
     needs = {STATISTIC_NEEDS[x]: f"the statistic {x}" for x in asked or () if x in STATISTIC_NEEDS}
     check_needs(needs, checkpoint, f"--model {model}")
     names = asked or usual_statistics(checkpoint)

@@ -34,7 +34,7 @@ from attent_jax.data.mask_folders import mask_name, pair_masks
 from attent_jax.models.heads.linear import Linear
 from attent_jax.models.heads.pixels import mean_iou
 from attent_jax.reports.teaching import counted
-from attent_jax.stats.patch_sample import PATCH_SAMPLE, PATCHES_A_FRAME, Patches
+from attent_jax.stats.pixelwise import PATCH_SAMPLE, PATCHES_A_FRAME, Patches
 from attent_jax.stored.runs import load_params
 from attent_jax.stored.teaching import TEACHING, write_teaching
 from attent_jax.teaching.choosing import choose

@@ -13,6 +13,7 @@ class MapChoice(IntEnum):
     NONE = 1
     TO_SOURCE = 2
     TO_OWN_PAST = 3
+    FILTER = 4  # to the source's spectrum, under a pixel-wise head
 
 
 class WeightsChoice(IntEnum):

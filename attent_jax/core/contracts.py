@@ -44,11 +44,14 @@ class Batch(NamedTuple):
 
 
 class Outputs(NamedTuple):
+    # Under a pixel-wise head, these two have axes of rows and columns after the batch's.
     logits: Float[Array, "batch classes"]
     features: Float[Array, "batch width"]
     attention_entropy: Float[Array, "batch layers heads tokens"] | None = None
     # After each block, through the LayerNorm that comes next.
     class_tokens: Float[Array, "batch layers width"] | None = None
+    # Under a pixel-wise head: each channel's mean and deviation over the late blocks' patches.
+    token_moments: Float[Array, "batch 2 layers width"] | None = None
 
 
 class Model(Protocol):

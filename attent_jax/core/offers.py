@@ -16,6 +16,7 @@ class Offer(StrEnum):
     CLASS_TOKEN = "class_token"  # it has the weight "cls"
     PROMPTS = "prompts"  # it takes prompts, classifies a class token, and returns that when asked
     SEPARATE_IMAGES = "separate_images"  # no image's output depends on the rest of its batch
+    PIXELWISE = "pixelwise"  # it answers for each patch, and returns its tokens' moments
 
 
 # Each offer that is needed, with the method or flag that needs it.
@@ -27,6 +28,7 @@ _REFUSALS = {
     "SigLIP name the classes with --classes",
     Offer.SOFTMAX: "{part} takes a softmax, and {model} is multi-label, with a sigmoid for each "
     "class: give --method attent+tent, or --recipe auto",
+    Offer.PIXELWISE: "{part} is for a pixel-wise head, and {model} has none: choose another method",
     Offer.STAGES: "{part} needs a ViT of two or more blocks that attent-jax has loaded, not a "
     "ResNet or a Flax model of your own: give such a model, or leave that out",
     Offer.ATTENTION: "{part} reads attention, and {model} is a ResNet or another model that "
@@ -42,7 +44,12 @@ _REFUSALS = {
     'image: give a ViT, or method="neo"',
 }
 # A plain function is trusted to have the weights that a method reads.
-_UNDECLARED = frozenset(Offer) - {Offer.ATTENTION, Offer.STAGES, Offer.SEPARATE_IMAGES}
+_UNDECLARED = frozenset(Offer) - {
+    Offer.ATTENTION,
+    Offer.STAGES,
+    Offer.SEPARATE_IMAGES,
+    Offer.PIXELWISE,
+}
 
 
 def offers_of(model: object) -> Collection[str]:

@@ -12,6 +12,7 @@ from attent_jax.losses.cfa import cfa
 from attent_jax.losses.predictions import pseudo_label, shot_im, tent, tent_cmd
 from attent_jax.losses.running_attent import running_attent
 from attent_jax.losses.tfa import tfa
+from attent_jax.losses.token_moments import token_moments
 from attent_jax.methods.descent import Descent
 from attent_jax.methods.later.deyo import deyo
 from attent_jax.methods.later.eata import eata, usual_margin
@@ -136,6 +137,11 @@ LOSSES = {
         lambda _: attention_entropy(),
     ),
     "tent-cmd": Listed("match the moments of prediction entropy; an ablation", _PAPER, tent_cmd),
+    "token-moments": Listed(
+        "match the late tokens' moments to the source's; for a pixel-wise head",
+        "",
+        lambda _: token_moments(),
+    ),
 }
 
 # Each builds a `Method` from a `Descent`, which takes the settings and any losses that are added.

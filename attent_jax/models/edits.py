@@ -20,11 +20,13 @@ class AffineMap(struct.PyTreeNode):
 class Edits(NamedTuple):
     prompts: Float[Array, "prompts width"] | None = None  # further tokens, which have no position
     maps: tuple[AffineMap, ...] = ()
+    filter: Float[Array, "1+bands 3"] | None = None  # as `spectrum.filtered` takes it
 
     def joined(self, other: "Edits") -> "Edits":
         """Returns both sets of edits. Where both have one at the same place, `other` wins."""
         maps = {each.place: each for each in (*self.maps, *other.maps)}
-        return Edits(self.prompts if other.prompts is None else other.prompts, (*maps.values(),))
+        given = {name: x for name, x in other._asdict().items() if x is not None}
+        return self._replace(**given)._replace(maps=(*maps.values(),))
 
 
 def with_edits(model: Model, edits: Edits) -> Model:
@@ -37,6 +39,7 @@ def with_edits(model: Model, edits: Edits) -> Model:
 def as_weights(edits: Edits) -> Weights:
     """Names the edits as weights, for `Method.adapted_weights` and for a user's own `Model`."""
     named = {} if edits.prompts is None else {"prompts": edits.prompts}
+    named |= {} if edits.filter is None else {"filter": edits.filter}
     for each in edits.maps:
         named |= {f"map_{each.place}/kernel": each.kernel, f"map_{each.place}/bias": each.bias}
     return named
@@ -46,6 +49,6 @@ def split_edits(weights: Weights) -> tuple[Weights, Edits]:
     """Returns the model's own weights, and the edits that `as_weights` has put among them."""
     places = [int(found[1]) for path in weights if (found := re.fullmatch(r"map_(\d+)/bias", path))]
     maps = (AffineMap(weights[f"map_{n}/kernel"], weights[f"map_{n}/bias"], n) for n in places)
-    edits = Edits(weights.get("prompts"), tuple(maps))
+    edits = Edits(weights.get("prompts"), tuple(maps), weights.get("filter"))
     taken = as_weights(edits)
     return {path: value for path, value in weights.items() if path not in taken}, edits

@@ -7,6 +7,7 @@ from typing import Any
 from attent_jax.core.choices import Choice, MapChoice, WeightsChoice
 
 _MAPS = {MapChoice.TO_SOURCE: "recolour", MapChoice.TO_OWN_PAST: "recolour to own past"}
+_MAPS |= {MapChoice.FILTER: "filter"}
 _WEIGHTS = {WeightsChoice.LEARN: "learn", WeightsChoice.KEEP_LEARNT: "keep learnt"}
 _EVERY_CHOICE = [Choice(map_, weights) for map_ in MapChoice for weights in WeightsChoice]
 
@@ -39,7 +40,7 @@ def count_choices(steps: Iterable[Mapping[str, Any]], resets: Collection[int]) -
     return {"steps": dict(counts), "shifts": shifts}
 
 
-def in_a_sentence(choices: Mapping[str, Any]) -> str:
+def in_a_sentence(choices: Mapping[str, Any], is_pixelwise: bool = False) -> str:
     """Sums up what `count_choices` returned."""
     counts = {each: choices["steps"].get(in_words(each), 0) for each in _EVERY_CHOICE}
     steps, shifts = sum(counts.values()), choices["shifts"]
@@ -50,14 +51,15 @@ def in_a_sentence(choices: Mapping[str, Any]) -> str:
     recoloured = sum(n for each, n in counts.items() if each.map != MapChoice.NONE)
     learnt = sum(n for each, n in counts.items() if each.weights == WeightsChoice.LEARN)
     unchanged = counts[Choice(MapChoice.NONE, WeightsChoice.SOURCE)]
-    counted = {"recoloured {}": recoloured, "learnt from {}": learnt}
+    verb = "filter" if is_pixelwise else "recolour"
+    counted = {f"{verb}ed {{}}": recoloured, "learnt from {}": learnt}
     counted["left {} to the source model"] = unchanged
     done = [words.format(_batches(count)) for words, count in counted.items() if count]
     *others, last = done or ["learnt nothing"]
     met = "one shift" if shifts == 1 else f"{shifts} different shifts"
     return (
         f"The model met {met} in {_batches(steps)}. "
-        + ("" if recoloured else "Recolouring did not help. ")
+        + ("" if recoloured else f"{verb.title()}ing did not help. ")
         + f"It {', '.join([*others, f'and {last}']) if others else last}."
     )
 

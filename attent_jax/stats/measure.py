@@ -17,7 +17,13 @@ from attent_jax.models.heads.head import Head
 from attent_jax.stats.early import EARLY, as_signatures, early_blocks, measure_early
 from attent_jax.stats.fisher import FISHER, merge_fisher, with_fisher
 from attent_jax.stats.merging import Entry, merge_class_means, merge_covariances, merge_moments
-from attent_jax.stats.patch_sample import PATCH_SAMPLE, kept_patches, merge_patches, sample_patches
+from attent_jax.stats.pixelwise import (
+    PATCH_SAMPLE,
+    PIXELWISE,
+    kept_patches,
+    measure_pixelwise,
+    merge_patches,
+)
 from attent_jax.stats.sample import SAMPLE, Sample, kept_rows, measure_sample, merge_samples
 
 
@@ -83,6 +89,7 @@ STATISTIC_NEEDS = {
     "attention_entropy": Offer.ATTENTION,
     "class_tokens": Offer.PROMPTS,
     **dict.fromkeys([*EARLY, SAMPLE], Offer.STAGES),
+    **dict.fromkeys(PIXELWISE, Offer.PIXELWISE),
     **dict.fromkeys(["prediction_entropy", "class_means", FISHER], Offer.CLASSIFIER),
 }
 OF_THE_HEAD = {name for name, need in STATISTIC_NEEDS.items() if need == Offer.CLASSIFIER}
@@ -116,8 +123,8 @@ def measuring_step(
             outputs, metrics[FISHER] = with_fisher(run, select(frozen.weights), batch.rows, seen)
         else:
             outputs = run({})
-        if PATCH_SAMPLE in names:
-            metrics[PATCH_SAMPLE] = sample_patches(outputs.features, batch)
+        if set(names) & set(PIXELWISE):
+            metrics |= measure_pixelwise(outputs, batch)
         outputs = outputs._replace(features=of_each_image(outputs.features))
         for name in sorted(STATISTICS.keys() & names):
             metrics[name] = STATISTICS[name].on_devices(outputs, batch.rows, head_of(model))
@@ -147,6 +154,8 @@ def add_batch(
             merge, batch = merge_samples, Entry(images, kept_rows(values))
         elif name == PATCH_SAMPLE:
             merge, batch = merge_patches, Entry(images, kept_patches(values))
+        elif name in PIXELWISE:
+            merge, batch = merge_moments, Entry(images, values.astype(np.float64))
         elif name in EARLY:
             merge, batch = merge_covariances, Entry(images, values.astype(np.float64))
         else:

@@ -30,7 +30,7 @@ from attent_jax.models.heads.pixels import mean_iou
 from attent_jax.models.load import load_as_stored, with_image_size
 from attent_jax.models.vit.network import feature_grid
 from attent_jax.stats.measure import Labels
-from attent_jax.stats.patch_sample import PATCH_SAMPLE, Patches
+from attent_jax.stats.pixelwise import PATCH_SAMPLE, Patches
 from attent_jax.stored.checkpoints import Tables
 from attent_jax.stored.features import as_text, from_text
 from attent_jax.stored.states import Totals
@@ -89,7 +89,7 @@ def as_task(start: Start) -> Task:
 
     def write(folder: Path, outcome: Outcome) -> None:
         width = classes + len(Linear.of(checkpoint.weights).kernel)
-        frames = [from_text(text, width) for _, text in sorted(outcome.rows("patches"))]
+        frames = [from_text(text, width) for _, text in sorted(map(tuple, outcome.rows("patches")))]
         if len(frames) < 2:
             raise InputError("fitting and testing a head takes two labelled images: add more")
 

@@ -3,14 +3,30 @@
 from attent_jax.core.errors import InputError
 from attent_jax.core.settings import MethodSettings
 from attent_jax.methods.chain import Stage
-from attent_jax.methods.recipes import paper
+from attent_jax.methods.stages.filter import TryFilter
+from attent_jax.methods.stages.frames import DetectInFrames, FollowShift, RecordDriftOfFrames
+from attent_jax.methods.stages.inputs import RecolourPatches
+from attent_jax.methods.stages.weights import LearnFor
 
-METHODS = ("source", "attent", "tent", "pl", "shot-im", "attention-entropy", "tent-cmd", "recolour")
+_LOSSES = ("token-moments", "attent", "tent", "pl", "shot-im", "attention-entropy", "tent-cmd")
+METHODS = ("source", *_LOSSES, "recolour")
 
 
 def stages(settings: MethodSettings) -> list[Stage | None]:
     _check(settings)
-    return paper.stages(settings)
+    learn_for = LearnFor(settings.learn_for) if settings.learn_for else None
+    if settings.drift == "auto":
+        return [
+            DetectInFrames(),  # How far is the frame's attention from the source's?
+            FollowShift(),  # Rest, go on with the last shift, or start on a new one?
+            TryFilter(),  # Filter the frame, if that makes its patches more like clean ones.
+            learn_for,
+        ]
+    return [
+        RecordDriftOfFrames() if settings.drift == "record" else None,
+        learn_for,
+        RecolourPatches() if settings.recolour else None,
+    ]
 
 
 def _check(settings: MethodSettings) -> None:

@@ -17,6 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from attent_jax.core.contracts import Weights
 from attent_jax.models.edits import split_edits
+from attent_jax.models.spectrum import COLOURS, basis_of
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.positions import rotary_angles
 from attent_jax.models.vit.stem import GROUPS
@@ -102,9 +103,20 @@ class ViTGraph(Graph):
                 x = self.op("Relu", self.op("Add", x, self.unit(y, f"{name}/unit_2")))
         return x
 
+    def filtered(self, x: Value) -> Value:
+        if self.edits.filter is None:
+            return x
+        op, basis = self.op, basis_of(*self.config.input_shape)
+        x = op("Transpose", op("MatMul", x, COLOURS.T), perm=[0, 3, 1, 2])
+        x = op("MatMul", basis.down, op("MatMul", x, basis.across.T))
+        x = op("Mul", x, basis.gains(self.edits.filter).transpose(2, 0, 1))
+        x = op("MatMul", basis.down.T, op("MatMul", x, basis.across))
+        x = self.affine(op("Transpose", x, perm=[0, 2, 3, 1]), COLOURS, self.edits.filter[0])
+        return op("Clip", x, 0.0, 255.0)
+
     def embed(self) -> Value:
         config, weights = self.config, self.weights
-        x = self.op("Div", self.op("Cast", INPUT, to=TensorProto.FLOAT), 255.0)
+        x = self.op("Div", self.filtered(self.op("Cast", INPUT, to=TensorProto.FLOAT)), 255.0)
         mean, deviation = np.array([config.pixel_mean, config.pixel_std], float)
         x = self.op(
             "Transpose", self.op("Div", self.op("Sub", x, mean), deviation), perm=[0, 3, 1, 2]

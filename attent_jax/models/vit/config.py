@@ -98,6 +98,7 @@ class ViTConfig:
     def offers(self) -> frozenset[Offer]:
         optional = {
             Offer.SOFTMAX: not HEADS[self.head].is_multi_label,
+            Offer.PIXELWISE: HEADS[self.head].is_pixelwise,
             Offer.STAGES: self.depth > 1,
             Offer.CLASS_TOKEN: self.class_token,
             Offer.PROMPTS: self.pooling in ("token", "token_and_mean", "two_tokens"),

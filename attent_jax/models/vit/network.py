@@ -17,6 +17,7 @@ from attent_jax.core.errors import InputError
 from attent_jax.core.quantities import normalise_pixels, unit_length
 from attent_jax.core.settings import Precision
 from attent_jax.models.edits import Edits
+from attent_jax.models.spectrum import filtered
 from attent_jax.models.vit.attention import LeanAttention
 from attent_jax.models.vit.config import ViTConfig
 from attent_jax.models.vit.decoder import Decoder, doubled
@@ -30,7 +31,7 @@ from attent_jax.models.vit.layers import (
     LayerNorm,
     Tokens,
 )
-from attent_jax.models.vit.lean_ops import affine
+from attent_jax.models.vit.lean_ops import affine, standardise
 from attent_jax.models.vit.stem import Stem, stem_channels, stem_stride
 
 _TOKENS_READ = {"token": 1, "two_tokens": 2}  # by the poolings that read no patch
@@ -75,10 +76,15 @@ class ViT(nn.Module):
         config, tokens = self.config, [self.embed(images, edits)]
         for block in range(config.depth):
             tokens.append(self.blocks(tokens[-1], range(block, block + 1), edits))
-        if not config.taps:
+        if config.pooling != "none":
             return self.head(tokens[-1])
+        late = jnp.stack(tokens[-max(config.depth // 3, 1) :], axis=1)[:, :, config.patches]
+        late = standardise(late, config.norm_epsilon)
+        moments = jnp.stack([late.mean(axis=2), jnp.sqrt(late.var(axis=2) + 1e-12)], axis=1)
+        if not config.taps:
+            return self.head(tokens[-1])._replace(token_moments=moments)
         features = self.decoder([tokens[block + 1] for block in config.taps])
-        return Outputs(doubled(self.classifier(features)), features)
+        return Outputs(doubled(self.classifier(features)), features, token_moments=moments)
 
     def patches(self, images: Images) -> Float[Array, "batch patches values"]:
         """Returns what the embedding reads: squares of pixels, or of a hybrid's feature maps."""
@@ -101,6 +107,7 @@ class ViT(nn.Module):
         def for_each_image(*learnt: Array | None) -> list[Tokens]:
             return [jnp.tile(x, (len(images), 1, 1)) for x in learnt if x is not None]
 
+        images = images if edits.filter is None else filtered(images, edits.filter)
         tokens = self.embedding(self.patches(images)).astype(jnp.float32)
         tokens = jnp.concatenate([*for_each_image(self.cls, self.registers), tokens], axis=1)
         if self.positions is not None:

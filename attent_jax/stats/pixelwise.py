@@ -1,4 +1,4 @@
-"""A sample of the features that a pixel-wise head reads, for fitting and teaching that head."""
+"""The statistics of a pixel-wise head: token moments, the spectrum and a sample of patches."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from attent_jax.core.contracts import Batch
+from attent_jax.core.contracts import Batch, Outputs
+from attent_jax.models.spectrum import spectra_of
 from attent_jax.stats.merging import Entry
 
-PATCH_SAMPLE = "patch_sample"
+PIXELWISE = TOKEN_MOMENTS, SPECTRUM, PATCH_SAMPLE = "token_moments", "spectrum", "patch_sample"
 PATCHES_A_FRAME, _PATCHES_KEPT = 1024, 8192  # at the most
 
 
@@ -26,7 +27,16 @@ class Patches(NamedTuple):
         return cls(table[..., 0], table[..., 1].astype(int), table[..., 2:])
 
 
-def sample_patches(
+def measure_pixelwise(outputs: Outputs, batch: Batch) -> dict[str, Array]:
+    assert outputs.token_moments is not None
+    return {
+        TOKEN_MOMENTS: batch.rows.moments(outputs.token_moments, 2),
+        SPECTRUM: batch.rows.moments(spectra_of(batch.images), 2),
+        PATCH_SAMPLE: _sample_patches(outputs.features, batch),
+    }
+
+
+def _sample_patches(
     features: Float[Array, "batch rows columns width"], batch: Batch
 ) -> Float[Array, "global patches columns"]:
     """Returns a table for each frame, in the order of its tickets."""
