@@ -3,7 +3,7 @@
     python benchmarks/segmentation.py CAMVID [PART ...]
 
 CAMVID has classes.txt, and day-train, day-test and dusk with their images and masks. A PART is a
-method or "teach", and the default is all. Finished runs are kept, and a stopped one goes on.
+method, "teach" or "picture". Finished runs are kept, and a stopped one goes on.
 """
 
 import json
@@ -11,10 +11,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from auto_plan import FOUR
-from results import NotRunError, runs_folder, write_table
+from PIL import Image
+from results import HERE, NotRunError, runs_folder, write_table
 
 from attent_jax.cli.main import main
+from attent_jax.commands.reopening import FinishedRun
+from attent_jax.reports.segmentation import overlaid
 
 # Each loss gets the optimiser of `auto`, and learns from every frame.
 _UNGATED = ["--recipe", "auto", "--drift", "off", "--method"]
@@ -63,6 +67,20 @@ def teach(dusk: Path) -> None:
         adapt(f"{method} taught", second, *masks, *METHODS[method], model="taught model")
 
 
+def picture() -> None:
+    """Draws docs/segmentation.jpg: a public photo under noise, with the two answers."""
+    photo = linked(RUNS / "photo", [HERE.parent / "attent_jax/commands/demo_photos/rocket.webp"])
+    corrupt = ("--corrupt", "gaussian_noise:5")
+    for method in ("source", "auto"):
+        adapt(f"{method} photo", photo, *corrupt, *METHODS[method])
+    [pixels] = FinishedRun(str(RUNS / "auto photo"), {}).pixels_at([0])
+    masks = (Image.open(RUNS / f"{x} photo/masks/rocket.png") for x in ("source", "auto"))
+    panels = [pixels, *(overlaid(pixels, np.asarray(mask)) for mask in masks)]
+    Image.fromarray(np.hstack(panels)).reduce(2).save(
+        HERE.parent / "docs/segmentation.jpg", quality=90
+    )
+
+
 def mean_ious(stream: str) -> list[str]:
     files = [RUNS / f"{method} {stream}" / "result.json" for method in METHODS]
     if not files[0].exists():
@@ -83,5 +101,7 @@ if __name__ == "__main__":
             adapt(f"{method} {stream}", camvid / data, "--ignore", 11, *corrupt, *METHODS[method])
     if "teach" in parts:
         teach(camvid / "dusk")
+    if "picture" in parts:
+        picture()
     rows = {stream: partial(mean_ious, stream) for stream in (*STREAMS, "untaught", "taught")}
     write_table("segmentation", ["stream", *METHODS], rows)

@@ -6,6 +6,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,17 +14,20 @@ from scipy.special import entr, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import jaccard_score
 
-from attent_jax import Adapter, InputError, Outputs, Rows
+from attent_jax import Adapter, InputError, Outputs, Rows, load
 from attent_jax.losses.predictions import shot_im, tent
+from attent_jax.losses.token_moments import token_moments
+from attent_jax.methods.stages.filter import filter_between
 from attent_jax.models.heads.catalogue import PIXELS
 from attent_jax.models.load import load_as_stored, load_checkpoint, with_image_size
+from attent_jax.models.spectrum import filtered, spectra_of
 from attent_jax.teaching import pixels as fitting
 from tests import samples
 from tests.browser import browser_context, needs_a_browser
 from tests.families import FAMILIES, outputs_of
 from tests.frames import NAMES, UNLABELLED, frame_and_mask, masks_of, save, write_frames
 from tests.serving import as_png, serving
-from tests.speed import slow_except
+from tests.speed import slow
 from tests.world import dimmed
 
 SEGMENTERS = samples.DATA / "segmenters"
@@ -37,18 +41,32 @@ def auto(attent, data, segmenter, *flags, out=None):
     return attent.run_in(out)
 
 
-def test_dpt_gives_the_logits_and_masks_of_transformers(attent, tmp_path):
+def test_dpt_gives_the_logits_of_transformers():
     checkpoint = load_checkpoint(str(SEGMENTERS / "dpt"))
     resized = [Image.fromarray(x).resize((48, 48), Image.BICUBIC) for x in THEIRS["frames"]]
     logits = outputs_of(checkpoint, np.stack(resized)).logits
     np.testing.assert_allclose(logits, THEIRS["logits"].transpose(0, 2, 3, 1), atol=1e-5)
 
+
+@pytest.mark.slow
+def test_dpt_gives_the_masks_of_transformers_and_can_be_adapted_and_taught(attent, tmp_path):
+    checkpoint = load_checkpoint(str(SEGMENTERS / "dpt"))
     attent("export", SEGMENTERS / "dpt", "--out", tmp_path / "dpt.npz")
     assert load_checkpoint(str(tmp_path / "dpt.npz")).config == checkpoint.config
     np.savez(tmp_path / "frames.npz", images=THEIRS["frames"])
     run = attent.adapt(tmp_path / "frames.npz", model=tmp_path / "dpt.npz")
     assert np.mean(np.stack(masks_of(run)) == THEIRS["masks"]) > 0.999
     assert run.result["mean_iou"] is None
+
+    data, model = write_frames(tmp_path / "data", range(40)), SEGMENTERS / "dpt"
+    stats = attent.collect(data, "--batch-size", 8, model=model)
+    run = auto(attent, write_frames(tmp_path / "dim", range(2), dimmed), model, "--stats", stats)
+    assert np.isfinite(run.column("loss", float, "steps")).all()
+    few = tmp_path / "dim/masks"
+    assert "On 2 masks" in attent("teach", run.folder, "--masks", few, "--out", tmp_path / "taught")
+    taught = load_checkpoint(str(tmp_path / "taught")).weights
+    changed = {name for name, x in checkpoint.weights.items() if (x != taught[name]).any()}
+    assert changed == {"head/kernel", "head/bias"}
 
 
 @pytest.mark.parametrize(
@@ -67,7 +85,7 @@ def test_other_segmenters_are_refused_by_name(change, named, tmp_path):
         load_checkpoint(str(file.parent))
 
 
-@pytest.mark.parametrize("name", slow_except(["hf_dinov3"], ["hf_dinov3", "hf_dinov2_registers"]))
+@pytest.mark.parametrize("name", [slow("hf_dinov3"), "hf_dinov2_registers"])
 def test_an_oblong_input_gives_the_patches_of_transformers(name):
     checkpoint = with_image_size(load_as_stored(str(FAMILIES / name)), 12, aspect=5 / 3)
     config = replace(checkpoint.config, pooling="none")
@@ -84,6 +102,24 @@ def test_losses_count_each_patch_of_a_real_frame_as_an_answer():
     assert tent(PIXELS).evaluate(*given) == pytest.approx(entropy, abs=1e-5)
     diverse = entropy - entr(p.mean(axis=0)).sum()
     assert shot_im(PIXELS).evaluate(*given) == pytest.approx(diverse, abs=1e-5)
+
+
+def test_token_moments_and_the_filter_follow_their_definitions(segmenter):
+    (model, frozen), frame = load(segmenter), frame_and_mask(0, (36, 24))[0]
+    outputs = jax.jit(model)(frozen.weights, frame[None])
+    scale, bias = (frozen.weights[f"final_norm/{name}"] for name in ("scale", "bias"))
+    tokens = np.reshape((outputs.features - bias) / scale, (54, -1))  # of the one late block
+    gaps = (
+        np.stack([tokens.mean(axis=0), tokens.std(axis=0)])
+        - frozen.statistics["token_moments"][0, :, 0]
+    )
+    loss = token_moments().evaluate(outputs, frozen.statistics, Rows(np.ones(1, bool)))
+    assert loss == pytest.approx(np.abs(gaps).mean(), rel=1e-3)
+
+    # Less contrast is less power in every band, and a tint is another mean colour.
+    faint = frame[None] / 3 + [20, 30, 10]
+    undo = jax.jit(lambda x, y: filtered(x, filter_between(spectra_of(x)[0], spectra_of(y)[0])))
+    np.testing.assert_allclose(undo(faint, frame[None])[0], frame, atol=0.5)
 
 
 def test_the_fit_is_scikit_learns_logistic_regression():
@@ -177,6 +213,7 @@ def test_partial_masks_of_the_chosen_frames_teach(attent, segmenter, tmp_path):
     assert after > before + 10
 
 
+@pytest.mark.slow
 @needs_a_browser
 def test_the_report_shows_both_overlays_and_keeps_names_as_text(attent, segmenter, tmp_path):
     data, odd = (
@@ -267,6 +304,14 @@ def test_an_adapter_learns_from_each_frame_and_goes_on_from_a_save(segmenter, tm
 def test_what_suits_no_pixelwise_head_is_refused(flags, attent, segmenter, tmp_path):
     frames = write_frames(tmp_path / "data", [0]) / "images"
     assert "pixel-wise head" in attent.refuses_to_adapt(frames, *flags, model=segmenter)
+
+
+def test_a_stored_segmenter_answers_as_it_did(attent):
+    stored = samples.DATA / "stored/2/segmented"
+    run = attent.adapt(stored / "frames", *IGNORE, model=stored / "model")
+    then = attent.run_in(stored / "run")
+    assert np.mean(np.equal(masks_of(run), masks_of(then))) > 0.999
+    assert f"mean IoU {then.result['mean_iou']:.2f} %" in attent("inspect", then.folder)
 
 
 def test_masks_and_classifiers_do_not_mix(attent, segmenter, pets, tmp_path):

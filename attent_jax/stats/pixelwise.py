@@ -1,6 +1,6 @@
 """The statistics of a pixel-wise head: token moments, the spectrum and a sample of patches."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class Patches(NamedTuple):
     features: Float[np.ndarray, "*patches width"]
 
     @classmethod
-    def of(cls, table: Float[np.ndarray, "*patches columns"]) -> "Patches":
+    def of(cls, table: Any) -> "Patches":
         return cls(table[..., 0], table[..., 1].astype(int), table[..., 2:])
 
 
