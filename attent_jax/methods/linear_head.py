@@ -42,10 +42,11 @@ def fit_head(
 
     seen, held_out = folds(_FOLDS, labels)[0]
     inner = folds(_FOLDS - 1, labels[seen])[: 1 if len(seen) > _ENOUGH_FOR_ONE_FOLD else None]
+    # scikit-learn 1.10 takes the penalty itself, and deprecates its inverse.
+    has_alpha = "alpha" in LogisticRegression().get_params()
+    grid = {"alpha": _PENALTIES} if has_alpha else {"C": 1 / _PENALTIES}
     # By the log loss and not the accuracy, because adaptation relies on the confidences.
-    search = GridSearchCV(
-        LogisticRegression(max_iter=2000), {"C": 1 / _PENALTIES}, scoring="neg_log_loss", cv=inner
-    )
+    search = GridSearchCV(LogisticRegression(max_iter=2000), grid, scoring="neg_log_loss", cv=inner)
     best = search.fit(scaled[seen], labels[seen]).best_estimator_
     if groups is None:
         probabilities = best.predict_proba(scaled[held_out])
@@ -65,4 +66,4 @@ def fit_head(
     if len(bias) == 1:  # two classes get one logit, which is the difference of ours
         kernel, bias = np.hstack([-kernel, kernel]) / 2, np.hstack([-bias, bias]) / 2
     kernel, bias = kernel.astype(np.float32), (bias - mean @ kernel).astype(np.float32)
-    return Fit(kernel, bias, float(1 / best.C), held_out, probabilities)
+    return Fit(kernel, bias, float(_PENALTIES[search.best_index_]), held_out, probabilities)

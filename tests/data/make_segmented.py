@@ -19,4 +19,6 @@ if __name__ == "__main__":
         assert not main(
             [*map(str, words), *f"--method source --ignore {UNLABELLED} --out run".split()]
         )
+        result = Path("run/result.json")
+        result.write_text(result.read_text().replace(str(Path.cwd()), "."))
         shutil.copytree(".", DATA / "stored/2/segmented")
