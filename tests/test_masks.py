@@ -129,6 +129,9 @@ def test_ade20k_counts_from_1(tmp_path):
         save(tmp_path / f"images/{split}/{stem}.jpg", FRAME)
         save(tmp_path / f"annotations/{split}/{stem}.png", np.uint8([[0, 1, 2, 150]] * 2))
     assert read(tmp_path, 150)["validation/ADE_val_00000001.jpg"][0].tolist() == [255, 0, 1, 149]
+    save(tmp_path / "ours/ADE_val_00000001.png", SPELLINGS["palette"][0])
+    [mask] = read(tmp_path, 150, masks=str(tmp_path / "ours")).values()
+    np.testing.assert_array_equal(mask, MASK)
 
 
 def test_each_split_may_have_its_own_images_and_masks(tmp_path):

@@ -28,6 +28,7 @@ from tests.families import FAMILIES, outputs_of
 from tests.frames import NAMES, UNLABELLED, frame_and_mask, masks_of, save, write_frames
 from tests.serving import as_png, serving
 from tests.speed import slow
+from tests.videos import write_video
 from tests.world import dimmed
 
 SEGMENTERS = samples.DATA / "segmenters"
@@ -179,6 +180,23 @@ def test_three_devices_and_a_resume_change_nothing(
     assert again.result["mean_iou"] == pytest.approx(first.result["mean_iou"], abs=0.05)
 
 
+@pytest.mark.slow
+def test_videos_and_mixtures_give_each_frame_its_own_mask(attent, segmenter, tmp_path):
+    video = write_video(tmp_path / "clip.mkv", [frame_and_mask(seed)[0] for seed in range(3)])
+    data = write_frames(tmp_path / "data", range(3))
+    of_video, of_files = (attent.adapt(x, model=segmenter) for x in (video, data / "images"))
+    assert of_video.column("mask")[2] == "masks/clip.mkv[2].png"
+    np.testing.assert_array_equal(masks_of(of_video), masks_of(of_files))
+
+    flags = (*IGNORE, "--corrupt", "contrast:1,pixelate:5")
+    apart = attent.adapt(data, *flags, model=segmenter)
+    mixed = attent.adapt(data, *flags, "--stream", "mixed", model=segmenter)
+    assert sorted(mixed.column("mask")) == [f"masks/{n // 3}/{n % 3}.png" for n in range(6)]
+    scores = [[part["mean_iou"] for part in run.result["segments"]] for run in (apart, mixed)]
+    assert scores[0] == scores[1] and len(set(scores[0])) == 2
+    assert "a change of +0.0 points" in attent("score", mixed.folder)
+
+
 def test_a_stopped_run_refuses_other_masks(attent, segmenter, stop_after, tmp_path):
     data = write_frames(tmp_path / "data", range(4))
     words = ("adapt", "--data", data, "--model", segmenter, "--out", tmp_path / "run", *IGNORE)
@@ -271,6 +289,7 @@ def test_a_server_answers_with_the_adapters_mask(segmenter):
     image["data"] = [base64.b64encode(as_png(frame)).decode()]
     with serving(adapter) as client:
         outputs = client.ask("/v2/models/attent/infer", {"inputs": [image]}).json["outputs"]
+        assert not client.ask("/streams").json["streams"][0]["takesLabels"]
         texts = [client.predict(frame)["mask"], outputs[-1]["data"][0]]
     for text in texts:
         np.testing.assert_array_equal(Image.open(io.BytesIO(base64.b64decode(text))), answer.mask)
@@ -317,5 +336,6 @@ def test_a_stored_segmenter_answers_as_it_did(attent):
 def test_masks_and_classifiers_do_not_mix(attent, segmenter, pets, tmp_path):
     data, out = write_frames(tmp_path / "data", [0, 1]), ("--out", tmp_path / "model")
     assert "one answer for each image" in attent.refuses_to_adapt(data)
+    assert "not their masks" in attent.refuses("corrupt", "--data", data, *out)
     assert "add --head-only" in attent.refuses("finetune", "--data", data, *out)
     assert "give masks" in attent.refuses("finetune", "--data", pets, "--model", segmenter, *out)

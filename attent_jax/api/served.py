@@ -250,13 +250,15 @@ def _described(feed: Feed) -> dict[str, Any]:
         status.learnt > 0,
         size,
     )
+    takes_labels = not head_of(feed.programs.checkpoint).is_pixelwise
     return {
         "name": feed.name,
+        "takesLabels": takes_labels,
         "frozen": feed.is_frozen,
         "steps": [step[:3] for step in steps if step.drift is not None],
         "doing": words.on_doing(doing),
         "drift": words.on_drift(status.drift, size),
-        "accuracy": words.on_accuracy(status.labels, status.accuracy),
+        "accuracy": words.on_accuracy(status.labels, status.accuracy) * takes_labels,
         "counts": words.on_counts(status.answered, status.dropped, status.collapses),
         "failure": words.on_failure(status.failures, status.last_failure),
     }

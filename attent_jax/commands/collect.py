@@ -78,7 +78,8 @@ def collect(settings: Collect) -> None:
 
 def _job_settings(settings: Collect) -> dict[str, object]:
     """Returns no paths, as statistics travel, and no batch size, as batches merge exactly."""
-    reading = identity(STATISTICS_FIELDS, replace(settings.reading, labels=None, label_names=None))
+    unlabelled = replace(settings.reading, labels=None, label_names=None, masks=None, ignore=None)
+    reading = identity(STATISTICS_FIELDS, unlabelled)
     asked = None if settings.for_ is None else sorted(_needed_by(settings.for_))
     if asked == sorted(_ALL):  # stored jobs spell `all` without the sample
         asked.remove(SAMPLE)

@@ -39,6 +39,10 @@ def corrupt(settings: Corrupt) -> None:
     opened = open_images(settings.data, settings.reading, frost=settings.frost)
     if opened.datasets[0].corruption is not None:
         raise InputError(f"--data {settings.data} is corrupted already: give clean images")
+    if opened.datasets[0].masks:
+        raise InputError(
+            "`corrupt` crops images, and not their masks: use `attent adapt --corrupt`"
+        )
     segment = opened.segments(settings.image_size, PAPER_RESIZE)[0]
     check_preprocessing(segment)
 

@@ -33,6 +33,7 @@ from attent_jax.engine.hosts import id_of
 from attent_jax.engine.launch import forgotten_flag
 from attent_jax.engine.workspace import check_shared
 from attent_jax.models.checkpoint import Checkpoint
+from attent_jax.models.heads.catalogue import head_of
 from attent_jax.stored.states import read_state, write_state
 
 _SECONDS_TO_READ, _MOST_READ = 10, 4096
@@ -84,7 +85,7 @@ def doctor(settings: Doctor) -> None:
     has_model = settings.model is not None and checks.run("model", lambda: _model(model()), True)
     if settings.data is not None and checks.run("data", lambda: _data(images()), True):
         checks.run("reading", lambda: _read_rate(images(), model() if has_model else None))
-        if has_model and images().datasets[0].labelled:
+        if has_model and images().datasets[0].labelled and not head_of(model()).is_pixelwise:
             checks.run("labels", lambda: _labels(images(), model(), named))
     group.share("reported")  # a failure that is raised earlier would interrupt another's lines
     if checks.failed:

@@ -9,7 +9,7 @@ from pathlib import Path
 from attent_jax.core.errors import InputError
 from attent_jax.data.dataset import Dataset
 from attent_jax.data.listing import list_images, subfolders, without_suffixes
-from attent_jax.data.masks import CITYSCAPES, Masks
+from attent_jax.data.masks import CITYSCAPES, Masks, has_palette
 from attent_jax.data.splits import WantedSplit, is_role_word, read_split
 
 _LAYOUTS = [("images", "masks"), ("images", "annotations"), ("leftimg8bit", "gtfine")]
@@ -91,7 +91,9 @@ def pair_masks(
         )
     if all(re.search("_gt(Fine|Coarse)_label", file) for file in owners):
         return replace(masks, classes=len(CITYSCAPES), class_names=tuple(CITYSCAPES.values()))
-    if first_label is None and all(_ADE20K.search(file) for file in owners):
+    # ADE20K's own masks are grey. A run's masks of its images have a palette, and count from 0.
+    is_ade20k = all(map(_ADE20K.search, owners)) and not has_palette(folder / min(owners))
+    if is_ade20k and first_label is None:
         return replace(masks, first_label=1, classes=_ADE20K_CLASSES)
     return masks
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -57,6 +58,12 @@ class Masks:
         return hashed.hexdigest()
 
 
+def has_palette(file: Path) -> bool:
+    with suppress(UnreadableImageError), opened(file) as (image, _):
+        return image.mode == "P"
+    return False
+
+
 def _train_ids(label_ids: np.ndarray) -> Mask:
     table = np.full(2**16, IGNORED, np.uint8)
     table[list(CITYSCAPES)] = range(len(CITYSCAPES))
@@ -90,10 +97,10 @@ def _values_in(file: Path) -> tuple[np.ndarray, np.ndarray]:
 
 def _check_palette(file: Path, image: Image.Image, indices: np.ndarray) -> None:
     """A PNG optimiser turns a grey mask into a palette of its greys, and renumbers the pixels."""
-    used = np.flatnonzero(np.bincount(indices.ravel()))
+    used = np.flatnonzero(np.bincount(indices.ravel())[:IGNORED])
     colours = np.reshape(image.getpalette() or [0] * 3, (-1, 3)).take(used, axis=0, mode="clip")
     greys = colours[:, 0]
-    is_binary = used.max() < 2 and (greys == 255 * used).all()
+    is_binary = used.max(initial=0) < 2 and (greys == 255 * used).all()
     if (colours == greys[:, None]).all() and (greys != used).any() and not is_binary:
         raise InputError(
             f"the mask {file} has a palette of greys that differ from their indices, so either "

@@ -19,6 +19,8 @@ class Doing(NamedTuple):
 def on_doing(now: Doing) -> str:
     if now.is_frozen:
         return "Frozen. It keeps what it has learnt, and now learns only from labels."
+    if not now.has_stepped and now.batch_size == 1:
+        return "Starting. Its first image will tell whether there is a shift."
     if not now.has_stepped:
         return f"Starting. Its first {now.batch_size} images will tell whether there is a shift."
     is_shifted = now.drift is not None and now.drift > 1
@@ -35,9 +37,12 @@ def on_doing(now: Doing) -> str:
 def on_drift(drift: float | None, batch_size: int) -> str:
     if drift is None:
         return ""
+    last, differ = (
+        (f"{batch_size} images", "they differ") if batch_size > 1 else ("image", "it differs")
+    )
     return (
-        f"The drift score of the last {batch_size} images is {drift:.2f}. Above 1, they differ "
-        "from the model's training images. Large dots show when it adapted."
+        f"The drift score of the last {last} is {drift:.2f}. Above 1, {differ} from the model's "
+        "training images. Large dots show when it adapted."
     )
 
 

@@ -53,6 +53,7 @@ function newCard(name) {
 
 function update(card, stream) {
   for (const part of ["doing", "drift", "accuracy", "counts", "failure"]) setText(card[part], stream[part]);
+  card.label.hidden = !stream.takesLabels;
   setText(card.freeze, (card.isFrozen = stream.frozen) ? "Unfreeze" : "Freeze");
   if (card.drawn !== (card.drawn = JSON.stringify(stream.steps))) {
     card.plot.replaceChildren(...(stream.steps.length ? [driftPlot(stream.steps)] : []));
