@@ -47,7 +47,8 @@ def in_a_sentence(choices: Mapping[str, Any], is_pixelwise: bool = False) -> str
     if not steps:
         return "There were too few images for one step, so every answer is the source model's."
     if not shifts:
-        return "The images had not shifted, so every answer is the source model's."
+        shifted = "shifted far" if is_pixelwise else "shifted"
+        return f"The images had not {shifted}, so every answer is the source model's."
     recoloured = sum(n for each, n in counts.items() if each.map != MapChoice.NONE)
     learnt = sum(n for each, n in counts.items() if each.weights == WeightsChoice.LEARN)
     unchanged = counts[Choice(MapChoice.NONE, WeightsChoice.SOURCE)]

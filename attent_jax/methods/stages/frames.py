@@ -13,6 +13,9 @@ from attent_jax.methods.stages.detect import Detect, RecordDrift
 from attent_jax.methods.stages.reports import Drift, Flag
 from attent_jax.stats.early import SIGNATURE, finish_from_early_blocks
 
+# Under a milder shift, most of a frame's gap from the source is its content, and closing it harms.
+_FAR = 2
+
 
 class DetectInFrames(Detect):
     fewest_images = 1  # a single scene shifts by lying further out than nearly all of the sample
@@ -30,7 +33,7 @@ class Followed(NamedTuple):
 
 
 class FollowShift(Stage):
-    """Leaves a clean frame to the source model, and starts the inner stages anew at a new shift."""
+    """Rests unless the frame has shifted far, and starts the inner stages anew at a new shift."""
 
     saved_as, flag, restarts = "auto", "--drift auto", True
 
@@ -40,7 +43,7 @@ class FollowShift(Stage):
 
     def step(self, own: Followed, now: Now, inner: Inner) -> tuple[Followed, Done]:
         drift, weights = now.reports[Drift], now.frozen.weights
-        adapting, position = drift.score > 1, drift.view.true_position
+        adapting, position = drift.score > _FAR, drift.view.true_position
         # Two shifts differ if either is nearer to the source than to the other.
         nearer = jnp.minimum(jnp.linalg.norm(position), jnp.linalg.norm(own.position))
         is_new = adapting & (jnp.linalg.norm(position - own.position) > nearer)
