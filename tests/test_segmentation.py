@@ -36,6 +36,11 @@ THEIRS = np.load(SEGMENTERS / "expected.npz")
 IGNORE = ("--ignore", UNLABELLED)
 
 
+def tinted(frame):
+    """A far shift, which the filter can undo. `dimmed` is a mild one."""
+    return (frame * 0.27 + [185, 185, 0]).astype(np.uint8)
+
+
 def auto(attent, data, segmenter, *flags, out=None):
     out = out or attent.new_path()
     attent("adapt", "--data", data, "--model", segmenter, "--out", out, *IGNORE, *flags)
@@ -61,7 +66,9 @@ def test_dpt_gives_the_masks_of_transformers_and_can_be_adapted_and_taught(atten
 
     data, model = write_frames(tmp_path / "data", range(40)), SEGMENTERS / "dpt"
     stats = attent.collect(data, "--batch-size", 8, model=model)
-    run = auto(attent, write_frames(tmp_path / "dim", range(2), dimmed), model, "--stats", stats)
+    dim, flags = write_frames(tmp_path / "dim", range(2), dimmed), ("--stats", stats)
+    assert auto(attent, dim, model, *flags).result["unanswered"] == 0
+    run = auto(attent, dim, model, *flags, "--drift", "off")
     assert np.isfinite(run.column("loss", float, "steps")).all()
     few = tmp_path / "dim/masks"
     assert "On 2 masks" in attent("teach", run.folder, "--masks", few, "--out", tmp_path / "taught")
@@ -155,10 +162,12 @@ def test_a_run_writes_masks_whose_mean_iou_is_scikit_learns(attent, segmenter, t
     assert f"mean IoU {run.result['mean_iou']:.2f} %" in attent.stdout
 
 
-def test_auto_rests_on_clean_frames_and_wins_back_dim_ones(attent, segmenter, tmp_path):
-    data = write_frames(write_frames(tmp_path / "data", range(100, 103)), range(200, 206), dimmed)
+def test_auto_rests_until_the_shift_is_far_and_then_wins(attent, segmenter, tmp_path):
+    data = write_frames(write_frames(tmp_path / "data", [100, 101]), [102], dimmed)
+    write_frames(data, range(200, 206), tinted)
     source, run = attent.adapt(data, *IGNORE, model=segmenter), auto(attent, data, segmenter)
     assert run.column("adapting", int, "steps") == [0] * 3 + [1] * 6
+    assert [score > 1 for score in run.column("drift", float, "steps")[:3]] == [False, False, True]
     np.testing.assert_array_equal(masks_of(run)[:3], masks_of(source)[:3])
     assert run.result["mean_iou"] > source.result["mean_iou"] + 10
 
@@ -168,7 +177,7 @@ def test_auto_rests_on_clean_frames_and_wins_back_dim_ones(attent, segmenter, tm
 def test_three_devices_and_a_resume_change_nothing(
     flags, attent, segmenter, on_devices, stop_after, tmp_path
 ):
-    data = write_frames(tmp_path / "data", range(7), dimmed)
+    data = write_frames(tmp_path / "data", range(7), tinted)
     first = auto(attent, data, segmenter, *flags)
     on_devices(3)
     stop_after(2)
@@ -207,14 +216,14 @@ def test_a_stopped_run_refuses_other_masks(attent, segmenter, stop_after, tmp_pa
 
 
 def test_partial_masks_of_the_chosen_frames_teach(attent, segmenter, tmp_path):
-    data, later = (write_frames(tmp_path / f"{n}", range(n, n + 6), dimmed) for n in (0, 10))
+    data, later = (write_frames(tmp_path / f"{n}", range(n, n + 6), tinted) for n in (0, 10))
     run = attent.adapt(data / "images", model=segmenter)
     attent("label", run.folder)
     chosen = sorted((run.folder / "to_mask").iterdir())
     assert len(chosen) == 3
     for path in chosen:
         frame, mask = frame_and_mask(int(path.stem))
-        np.testing.assert_array_equal(Image.open(path), dimmed(frame))
+        np.testing.assert_array_equal(Image.open(path), tinted(frame))
         mask[:, 70:] = 255
         save(tmp_path / "drawn" / path.name, mask)
     attent("label", run.folder, "--count", 1)
@@ -235,7 +244,7 @@ def test_partial_masks_of_the_chosen_frames_teach(attent, segmenter, tmp_path):
 @needs_a_browser
 def test_the_report_shows_both_overlays_and_keeps_names_as_text(attent, segmenter, tmp_path):
     data, odd = (
-        write_frames(tmp_path / "data", range(3), dimmed),
+        write_frames(tmp_path / "data", range(3), tinted),
         "<img src=x onerror=alert(1)>.png",
     )
     for folder in data.iterdir():
@@ -255,7 +264,7 @@ def test_the_report_shows_both_overlays_and_keeps_names_as_text(attent, segmente
 
 @pytest.mark.slow
 def test_a_run_without_masks_is_reported_and_exported(attent, segmenter, tmp_path):
-    frames = write_frames(tmp_path / "data", range(4), dimmed) / "images"
+    frames = write_frames(tmp_path / "data", range(4), tinted) / "images"
     attent("adapt", "--data", frames, "--model", segmenter, "--out", run := tmp_path / "run")
     assert "Adapting changed" in attent("score", run)
     assert set(attent.run_in(run).column("choice", table="steps")) == {"filter and learn"}
@@ -299,12 +308,12 @@ def test_a_server_answers_with_the_adapters_mask(segmenter):
 def test_an_adapter_learns_from_each_frame_and_goes_on_from_a_save(segmenter, tmp_path):
     adapter, again = Adapter(segmenter), Adapter(segmenter)
     frame, mask = frame_and_mask(0)
-    first, *_ = adapter.predict_each(dimmed(frame_and_mask(seed)[0]) for seed in range(3))
+    first, *_ = adapter.predict_each(tinted(frame_and_mask(seed)[0]) for seed in range(3))
     adapter.save(tmp_path / "state.npz")
     again.restore(tmp_path / "state.npz")
-    later = adapter.predict(dimmed(frame)).mask
+    later = adapter.predict(tinted(frame)).mask
     assert adapter.drift > 1 and np.mean(later == mask) > np.mean(first.mask == mask) + 0.1
-    np.testing.assert_array_equal(again.predict(dimmed(frame)).mask, later)
+    np.testing.assert_array_equal(again.predict(tinted(frame)).mask, later)
 
 
 @pytest.mark.parametrize(
