@@ -141,6 +141,16 @@ def test_the_fit_is_scikit_learns_logistic_regression():
     np.testing.assert_allclose(softmax(head.logits(features), axis=1), theirs, atol=3e-3)
 
 
+def test_teaching_spares_a_class_that_no_mask_shows_unless_it_wins_wrongly():
+    features = np.eye(4, dtype=np.float32)
+    before = np.float32([[0.2, 0.5, 0.3], [0.5, 0.2, 0.3], [0.2, 0.2, 0.6], [0.3, 0.3, 0.4]])
+    head = fitting.PixelHead(np.log(before), np.zeros(3, np.float32))
+    taught = fitting.taught(head, features[3:], features[:3], np.eye(3, dtype="f")[[0, 1, 0]])
+    after = softmax(taught.logits(features), axis=1)
+    assert after.argmax(axis=1).tolist() == [0, 1, 0, 2]
+    assert after[:2, 2] == pytest.approx(0.3, abs=0.04)
+
+
 def test_a_run_writes_masks_whose_mean_iou_is_scikit_learns(attent, segmenter, tmp_path):
     data = write_frames(write_frames(tmp_path / "data", [1, 2]), [10], size=(70, 81))
     run = attent.adapt(data, *IGNORE, model=segmenter)

@@ -54,7 +54,13 @@ def fit_to_masks(features: Features, shares: Shares) -> PixelHead:
 def taught(head: PixelHead, sample: Features, features: Features, shares: Shares) -> PixelHead:
     """Learns the masks, while it keeps the head's own answers on the source's `sample`."""
     kept = softmax(head.logits(sample), axis=1) / len(sample)
-    targets = np.vstack([kept, _TAUGHT_WEIGHT * _balanced(shares)]) / (1 + _TAUGHT_WEIGHT)
+    # A few masks miss some classes, and would only ever push those down. So such a class keeps its
+    # probability, except at the patches that it has wrongly won.
+    is_missed, before = ~shares.any(axis=0), softmax(head.logits(features), axis=1)
+    spared = before * is_missed * ~is_missed[before.argmax(axis=1), None]
+    drawn = _balanced(shares)
+    drawn = drawn * (1 - spared.sum(axis=1)[:, None]) + spared * drawn.sum(axis=1)[:, None]
+    targets = np.vstack([kept, _TAUGHT_WEIGHT * drawn]) / (1 + _TAUGHT_WEIGHT)
     return _fitted(head, np.vstack([sample, features]), targets)
 
 
