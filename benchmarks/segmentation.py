@@ -69,12 +69,12 @@ def teach(dusk: Path) -> None:
 
 def picture() -> None:
     """Draws docs/segmentation.jpg: a public photo under noise, with the two answers."""
-    photo = linked(RUNS / "photo", [HERE.parent / "attent_jax/commands/demo_photos/rocket.webp"])
+    photo = linked(RUNS / "photo", [HERE.parent / "attent_jax/commands/demo_photos/camera.webp"])
     corrupt = ("--corrupt", "gaussian_noise:5")
     for method in ("source", "auto"):
         adapt(f"{method} photo", photo, *corrupt, *METHODS[method])
     [pixels] = FinishedRun(str(RUNS / "auto photo"), {}).pixels_at([0])
-    masks = (Image.open(RUNS / f"{x} photo/masks/rocket.png") for x in ("source", "auto"))
+    masks = (Image.open(RUNS / f"{x} photo/masks/camera.png") for x in ("source", "auto"))
     panels = [pixels, *(overlaid(pixels, np.asarray(mask)) for mask in masks)]
     Image.fromarray(np.hstack(panels)).reduce(2).save(
         HERE.parent / "docs/segmentation.jpg", quality=90
