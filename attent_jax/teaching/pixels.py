@@ -56,7 +56,7 @@ def taught(head: PixelHead, sample: Features, features: Features, shares: Shares
     kept = softmax(head.logits(sample), axis=1) / len(sample)
     # A few masks miss some classes, and would only ever push those down. So such a class keeps its
     # probability, except at the patches that it has wrongly won.
-    is_missed, before = ~shares.any(axis=0), softmax(head.logits(features), axis=1)
+    is_missed, before = shares.sum(axis=0) == 0, softmax(head.logits(features), axis=1)
     spared = before * is_missed * ~is_missed[before.argmax(axis=1), None]
     drawn = _balanced(shares)
     drawn = drawn * (1 - spared.sum(axis=1)[:, None]) + spared * drawn.sum(axis=1)[:, None]
