@@ -32,6 +32,15 @@ def test_a_freeze_is_on_disk_at_once_and_outlives_a_restart(tmp_path):
             adapter.stream("gate").unfreeze()
 
 
+def test_an_adapters_own_stream_goes_on_after_a_restart(tmp_path):
+    unbroken = Adapter(HF, method="neo", batch_size=2).predict_each(scenes(6))
+    answers = []
+    for images in (scenes(6)[:3], scenes(6)[3:]):
+        with saving(tmp_path / "state") as adapter:
+            answers += adapter.predict_each(images)
+    assert [x.confidence for x in answers] == pytest.approx([x.confidence for x in unbroken])
+
+
 def test_close_raises_if_the_last_save_fails(tmp_path, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -88,6 +88,7 @@ class Service:
             feed.stand_for(programs, figures, read)
             feed.was_restored = True
             self._autosave.secure(feed, file)
+        self._feeds[DEFAULT_STREAM].load()  # the Adapter holds it already, and never asks for it
         self._autosave.start()
 
     def save_each(self) -> None:
