@@ -27,6 +27,7 @@ from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
 from attent_jax.core.states import named_arrays, strongly_typed
 from attent_jax.data.labels.names import display_names
 from attent_jax.data.pipeline import Pipeline
+from attent_jax.engine.compiling import tuned_jit
 from attent_jax.methods.choice import images_a_step
 from attent_jax.methods.drift import measure_drift
 from attent_jax.models.checkpoint import Checkpoint
@@ -177,9 +178,9 @@ def _compiled(plan: Plan) -> Programs:
         compute.batch_size,
         method,
         first_state=jax.jit(lambda frozen: strongly_typed(method.init(frozen)))(frozen),
-        predict=jax.jit(partial(_predict, method, head)),
-        learn=jax.jit(partial(_learn, network, method, choice.settings.method != "source")),
-        watch=jax.jit(lambda *inputs: Report(_drift(network, *inputs))),
+        predict=tuned_jit(partial(_predict, method, head)),
+        learn=tuned_jit(partial(_learn, network, method, choice.settings.method != "source")),
+        watch=tuned_jit(lambda *inputs: Report(_drift(network, *inputs))),
         conflict=conflict if choice.statistics else None,
         sample=sample_of(statistics),
     )

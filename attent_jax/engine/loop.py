@@ -13,6 +13,7 @@ from attent_jax.core.contracts import Batch, Frozen, StepInfo
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose, strongly_typed
 from attent_jax.data.batches import HostBatch
+from attent_jax.engine.compiling import tuned
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.models.heads.catalogue import SOFTMAX
 from attent_jax.models.heads.head import Head
@@ -76,6 +77,8 @@ class Engine:
     ) -> None:
         self.group, self.batch_size = group, batch_size
         self._step = parallel_step(step, group.devices, head)
+        if group.host_count == 1:
+            self._step = tuned(self._step, group.devices[0])
         self._mesh = Mesh(np.array(group.local_devices), _AXIS)
 
     def replicate(self, tree: Any) -> Any:
