@@ -3,9 +3,10 @@
     python benchmarks/accelerator.py --out figures.jsonl
 
 It compares the step's gradient with the CPU's, and times ViT-B/16 at batch 64 and 256 in each
-precision, beside the device's matrix-multiply rate. Where PyTorch is installed, it then times the
-same work there, eager and compiled. Each figure is appended to --out as it is made. What has not
-ended by --seconds is stopped, and the exit status is 1 if that happened or a gradient was wrong.
+precision, beside the device's matrix-multiply rate, and `auto` on 512 shifted images. Where PyTorch
+is installed, it then times the steps there, eager and compiled. Each figure is appended to --out as
+it is made. What has not ended by --seconds is stopped, and the exit status is 1 if that happened or
+a gradient was wrong.
 """
 
 import argparse

@@ -11,7 +11,8 @@ import numpy as np
 from accelerator_jobs import PRECISIONS, SIZES, Job, jobs_of, save, seconds_of
 from jax.flatten_util import ravel_pytree
 
-from attent_jax import Batch, Frozen, make_method
+from attent_jax import Batch, Frozen, make_method, measure
+from attent_jax.engine.compiling import compiler_options
 from attent_jax.engine.devices import memory_bytes
 from attent_jax.models.build import Hardware, build_model
 from attent_jax.models.slicing import Slicing
@@ -24,6 +25,7 @@ from attent_jax.models.vit.sliced import SlicedViT
 # The largest error of the gradient, as a share of its length.
 TOLERANCES = {"float32": 1e-3, "bfloat16": 0.1}
 CHECKED_IMAGES = 4
+AUTO_BATCH, AUTO_STEPS = 16, 32
 
 
 def random_model(config: ViTConfig) -> Frozen:
@@ -37,16 +39,49 @@ def random_model(config: ViTConfig) -> Frozen:
     return Frozen(weights, {"attention_entropy": moments})
 
 
+def model_for(config: ViTConfig, job: Job, device: jax.Device):
+    hardware = Hardware(job.batch_size, device.platform, memory_bytes(device))
+    return build_model(config, hardware, "auto", job.precision, all_weights=False)[0]
+
+
+def compiled_step(method, frozen: Frozen, state, batch):
+    options = compiler_options(frozen.weights["positions"].device)
+    return partial(jax.jit(method.step).lower(frozen, state, batch).compile(options), frozen)
+
+
 def compiled(config: ViTConfig, job: Job, frozen: Frozen, model=None, **settings):
     """The step for the device that `frozen` is on, with its first state and a batch."""
     device = frozen.weights["positions"].device
-    hardware = Hardware(job.batch_size, device.platform, memory_bytes(device))
-    model = model or build_model(config, hardware, "auto", job.precision, all_weights=False)[0]
-    method = make_method(model, job.method, **settings)
+    method = make_method(model or model_for(config, job, device), job.method, **settings)
     shape = (job.batch_size, config.image_size, config.image_size, 3)
     images = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     state, batch = jax.device_put((jax.jit(method.init)(frozen), Batch.of(images)), device)
-    return partial(jax.jit(method.step).lower(frozen, state, batch).compile(), frozen), state, batch
+    return compiled_step(method, frozen, state, batch), state, batch
+
+
+def compiled_auto(config: ViTConfig, job: Job, frozen: Frozen):
+    """Returns a function that runs `auto` over a shifted stream, and gives its steps' metrics."""
+    model, rng = (
+        model_for(config, job, frozen.weights["positions"].device),
+        np.random.default_rng(0),
+    )
+    shape = (AUTO_STEPS, AUTO_BATCH, config.image_size, config.image_size, 3)
+    frozen = measure(model, frozen, rng.integers(0, 256, shape, np.uint8), recipe="auto")
+    method = make_method(model, recipe="auto", batch_size=AUTO_BATCH)
+    # The squares keep the images different from each other when they are made small.
+    squares = rng.integers(0, 96, (*shape[:2], 4, 4, 3), np.uint8)
+    dim = squares.repeat(config.image_size // 4, 2).repeat(config.image_size // 4, 3)
+    batches, first = jax.device_put([*map(Batch.of, dim)]), jax.jit(method.init)(frozen)
+    step = compiled_step(method, frozen, first, batches[0])
+
+    def run():
+        state, metrics = first, []
+        for batch in batches:
+            state, info = step(state, batch)
+            metrics.append(info.metrics)
+        return jax.block_until_ready(metrics)
+
+    return run
 
 
 def gradient(step, state, batch) -> np.ndarray:
@@ -84,6 +119,8 @@ def main() -> None:
         reference = pool.submit(for_gradient, checked["float32"], on_cpu, plain)
         ours = {name: pool.submit(for_gradient, job, frozen) for name, job in checked.items()}
         steps = {job: pool.submit(compiled, config, job, frozen) for job in jobs}
+        auto_jobs = [Job("auto", AUTO_BATCH, name) for name in PRECISIONS]
+        streams = {job: pool.submit(compiled_auto, config, job, frozen) for job in auto_jobs}
         expected = gradient(*reference.result())
         for name, step in ours.items():
             error = np.linalg.norm(gradient(*step.result()) - expected) / np.linalg.norm(expected)
@@ -97,6 +134,10 @@ def main() -> None:
             record(figure="step", **job._asdict(), images_per_second=job.batch_size / seconds)
         except jax.errors.JaxRuntimeError as error:  # such as a lack of memory
             record(figure="step", **job._asdict(), error=str(error)[:200])
+    for job, ready in streams.items():
+        rate = AUTO_STEPS * AUTO_BATCH / seconds_of(run := ready.result())
+        learnt = sum(bool(np.isfinite(step["loss"])) for step in run())
+        record(figure="stream", **job._asdict(), images_per_second=rate, gradient_steps=learnt)
 
 
 if __name__ == "__main__":

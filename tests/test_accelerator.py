@@ -23,7 +23,9 @@ def test_it_checks_the_gradient_and_times_each_job(tmp_path):
     errors = {x["precision"]: x["relative_error"] for x in figures if x["figure"] == "gradient"}
     assert errors["float32"] < 1e-4 < errors["bfloat16"] < 0.1
     timed = {(x["method"], x["precision"]) for x in figures if x.get("images_per_second", 0) > 0}
-    assert timed == {(m, p) for m in ("source", "attent+tent") for p in ("float32", "bfloat16")}
+    methods = ("source", "attent+tent", "auto")
+    assert timed == {(m, p) for m in methods for p in ("float32", "bfloat16")}
+    assert all(x["gradient_steps"] > 0 for x in figures if x.get("method") == "auto")
     assert sum(x.get("tflops", 0) > 0 for x in figures) == 2
 
 
