@@ -3,9 +3,10 @@
     python benchmarks/auto.py --data DATA --work WORK [PART ...]
     python benchmarks/auto_tables.py
 
-DATA holds imagenet-train (a photo of each class), imagenet-val, imagenette, pacs, trailcam and
-frost. WORK gets the models' heads and statistics. Several processes can share the work. A saved run
-has each image's label and eight highest logits, their log-sum-exp, and each step's metrics.
+DATA holds imagenet-train (a photo of each class), imagenet-val, imagenette, pacs, street, aerial,
+trailcam and frost. WORK gets the models' heads and statistics. Several processes can share the
+work. A saved run has each image's label and eight highest logits, their log-sum-exp, and each
+step's metrics.
 """
 
 import argparse
@@ -29,8 +30,9 @@ from attent_jax.assembly.models import open_model
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import DEFAULT_MODEL, ModelSettings
 from attent_jax.data import imagenet
+from attent_jax.engine.compiling import tuned_jit
 from attent_jax.methods import drift, evidence
-from attent_jax.methods.stages import camera, recall
+from attent_jax.methods.stages import camera, inputs, recall
 
 _ON_THE_HUB = {
     "vit-b": DEFAULT_MODEL,
@@ -38,7 +40,12 @@ _ON_THE_HUB = {
     "vit-s": "timm/vit_small_patch16_224.augreg_in21k_ft_in1k",
     "siglip": "google/siglip-base-patch16-224",
 }
-_FITTED_ON = {"dinov2-pacs": "pacs/photo-train", "dinov2-trailcam": "trailcam/day"}
+_FITTED_ON = {
+    "dinov2-pacs": "pacs/photo-train",
+    "dinov2-trailcam": "trailcam/day",
+    "dinov2-street": "street/day",
+    "dinov2-aerial": "aerial/near",
+}
 _KEPT_LOGITS = 8
 # What the ablations change that no flag does.
 _PATCHES = {
@@ -46,6 +53,7 @@ _PATCHES = {
     "no map": lambda: patch.object(evidence.Evidence, "favours_the_map", np.False_),
     "no memory": lambda: patch.object(recall, "_REMEMBERED", 1),
     "no own past": lambda: patch.object(camera, "_SAME_SCENE", 2),
+    "no sure answers": lambda: patch.object(inputs, "overturned", lambda *_: 0),
     "no gate": lambda: patch.object(drift, "score", lambda view, _: 2 + 0 * view.scenes),
 }
 
@@ -68,14 +76,16 @@ def prepared(name, options):
         loading = {"model": _ON_THE_HUB[name], "stats": str(out)}
         words = ["collect", "--model", _ON_THE_HUB[name], "--data", options.data / "imagenet-train"]
         # `fast` is compared on ViT-S.
-        words += ["--for", "auto,fast"] if name == "vit-s" else ["--for", "auto", "--limit", 384]
+        words += ["--for", "auto,fast" if name == "vit-s" else "auto"]
+        words += ["--limit", 512] * (name == "siglip")
     if name == "siglip":
         firsts = (words.split(",")[0] for words in imagenet.class_names().values())
-        # Two pairs of classes share their first name, such as the bird and the machine "crane".
+        # Some pairs of classes share their first name, such as the bird and the machine "crane".
         seen = {}
         for first, whole in zip(firsts, imagenet.class_names().values(), strict=True):
-            seen[first if first not in seen else f"{whole} (another kind)"] = None
-        classes.write_text("\n".join(seen))
+            own = f"{whole} (another kind)" if first.lower() in seen else first
+            seen[own.lower()] = own
+        classes.write_text("\n".join(seen.values()))
         loading["classes"] = str(classes)
         words += ["--classes", classes]
     words += ["--preprocess", preprocess_of(name)]
@@ -100,7 +110,7 @@ class Runner:
     def _method(self, name):
         settings = {"batch_size": 16} | METHODS[name]
         method = attent_jax.make_method(self.model, **settings)
-        return settings["batch_size"], jax.jit(method.init)(self.frozen), jax.jit(method.step)
+        return settings["batch_size"], jax.jit(method.init)(self.frozen), tuned_jit(method.step)
 
     def run(self, stream, name):
         found, steps = {"labels": [], "classes": [], "logits": [], "log_sum_exp": []}, []

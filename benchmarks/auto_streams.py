@@ -3,11 +3,11 @@
 import io
 from dataclasses import replace
 from functools import cache, lru_cache
-from itertools import count as count_up
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from auto_shifts import OWN_SHIFTS, shifted
 from PIL import Image
 
 from attent_jax.assembly.images import open_images, read_frost
@@ -17,14 +17,18 @@ from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, corrupted_file
 from attent_jax.data.labels.matching import match_labels
 
 SCENES, CLEAN_FRAMES = 16, 16
-_REPORTED_PHOTOS = 512  # after shuffling; the others are for tuning
-_TUNING_PHOTOS = 384
+REPORTED_PHOTOS, _TUNING_PHOTOS = 512, 384  # the last and the first ones after shuffling
+_SEED = 1
 _REPORTED_CLASSES, _TUNING_CLASSES = range(4, 10), range(4)
 _FOLDERS = {
     "sketch": "pacs/sketch",
     "art": "pacs/art",
     "night": "trailcam/night",
     "photos": "pacs/photo-test",
+    "dusk": "street/dusk",
+    "far": "aerial/far",
+    "day": "street/day",
+    "near": "aerial/near",
 }
 
 
@@ -37,16 +41,16 @@ class Streams:
     def __init__(self, data: Path, checkpoint, preprocess):
         self.data, self.checkpoint, self.preprocess = data, checkpoint, preprocess
         self.clean, self.part = cache(self._clean), lru_cache(5)(self._part)
-        self.order = []  # of the shuffled photos, once they are read
         self.frost = read_frost(str(data / "frost"))
 
     def _clean(self, folder, preprocess=None):
-        reading = DataSettings(preprocess=preprocess or self.preprocess, shuffle=True)
+        is_split = folder == "imagenet-val"
+        seed = 0 if is_split else _SEED
+        reading = DataSettings(preprocess=preprocess or self.preprocess, shuffle=True, seed=seed)
         opened = open_images(str(self.data / folder), reading)
         [segment], model = opened.segments_for(self.checkpoint), self.checkpoint
-        first = _REPORTED_PHOTOS + _TUNING_PHOTOS if folder == "imagenet-val" else None
-        self.order = segment.order.tolist() if first else self.order
-        batches = list(load_batches([replace(segment, order=segment.order[:first])], 64))
+        order = segment.order[np.r_[-REPORTED_PHOTOS:_TUNING_PHOTOS]] if is_split else segment.order
+        batches = list(load_batches([replace(segment, order=order)], 64))
         names = None if model.config.classes == 1000 else model.class_names
         to_class = match_labels(segment.dataset, names, model.config.classes)
         labels = np.array([to_class(label) for batch in batches for label in batch.labels])
@@ -55,7 +59,7 @@ class Streams:
     def _uncorrupted(self, kind, count, rng):
         kind, _, number = kind.partition("-")
         if kind in _FOLDERS:
-            return self.clean(_FOLDERS[kind])
+            return _reordered(self.clean(_FOLDERS[kind]), number, rng)
         images, labels = self.clean("imagenet-val")
         if kind == "shuffled":  # from this photo on
             return images[int(number or 0) :], labels[int(number or 0) :]
@@ -66,12 +70,13 @@ class Streams:
             return np.stack(frames), labels[[int(number)] * count]
         if kind == "visitor":  # another photo comes into that scene
             frames, _ = self._uncorrupted(f"camera-{number}", count, rng)
-            other = _REPORTED_PHOTOS - 1 - int(number)
+            other = REPORTED_PHOTOS - 1 - int(number)
             frames[:, 48:208, 32:192] = Image.fromarray(images[other]).resize((160, 160))
             return frames, labels[[other] * count]
         own, classes = self.clean("imagenette", "none")
         places = [np.flatnonzero(classes == x) for x in np.unique(classes)[_REPORTED_CLASSES]]
-        if kind == "tuning_sorted":
+        if kind.startswith("tuning"):
+            images, labels = images[REPORTED_PHOTOS:], labels[REPORTED_PHOTOS:]
             places = [np.flatnonzero(classes == x) for x in np.unique(classes)[_TUNING_CLASSES]]
         if "sorted" in kind:
             return own[np.concatenate(places)], classes[np.concatenate(places)]
@@ -83,20 +88,22 @@ class Streams:
 
     def _part(self, text):
         kind, corruption, count = text.split()
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(_SEED)
         images, labels = (x[: int(count)] for x in self._uncorrupted(kind, int(count), rng))
         if corruption == "clean":
             return Stream(images, labels)
-        # A shuffled photo is corrupted as `attent adapt --corrupt` would do it.
-        seeds = self.order[int(kind.partition("-")[2] or 0) :] if "shuffled" in kind else count_up()
         names = [corruption] * len(images)
         if corruption == "mixed":
             names = [f"{name}:5" for name in rng.choice(STANDARD_NAMES, len(images))]
-        files = (
-            corrupted_file(image, parse_corruption(name), 0, index, self.frost)[0]
-            for image, name, index in zip(images, names, seeds, strict=False)
-        )
-        return Stream(np.stack([np.asarray(Image.open(io.BytesIO(x))) for x in files]), labels)
+        elif "," in corruption:
+            names = rng.choice(corruption.split(","), len(images))
+        return Stream(np.stack([*map(self._corrupted, images, names, range(len(images)))]), labels)
+
+    def _corrupted(self, image, name, index):
+        if name in OWN_SHIFTS:
+            return shifted(image, name, np.random.default_rng(index))
+        file, _ = corrupted_file(image, parse_corruption(name), _SEED, index, self.frost)
+        return np.asarray(Image.open(io.BytesIO(file)))
 
     def batches(self, text, size):
         """Yields batches, which may span a change. The last may be short."""
@@ -110,6 +117,16 @@ class Streams:
             waiting = Stream(*(x[whole:] for x in part))
         if len(waiting.labels):
             yield waiting
+
+
+def _reordered(stream, order, rng):
+    """Returns a shuffled stream as it is, sorted by class, or with two classes in the majority."""
+    places, labels = np.arange(len(stream.labels)), stream.labels
+    if order == "sorted":
+        places = np.argsort(labels, kind="stable")
+    elif order == "skewed":
+        places = places[np.isin(labels, labels[:2]) | (rng.random(len(labels)) < 0.15)]
+    return Stream(stream.images[places], labels[places])
 
 
 def _moved(image, rng, margin, flips):

@@ -295,6 +295,11 @@ class MethodSettings(Checked):
     confidence_power: float | None = setting(
         None, "ZeroSiam weighs each image by its confidence to this power", "POWER", 0, 8
     )
+    pace: Literal["even", "relative"] | None = setting(
+        None,
+        "relative scales a step to its layer's size, shortens later steps, and keeps the late "
+        "layers still on few classes (default: even)",
+    )
     pixelwise: bool = False  # whether the model's head is. No flag sets it
 
     def __post_init__(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from attent_jax.core.contracts import Loss
 from attent_jax.core.extras import check_extra
 from attent_jax.core.offers import Offer
+from attent_jax.losses.align import align
 from attent_jax.losses.attent import attent, attention_entropy
 from attent_jax.losses.cfa import cfa
 from attent_jax.losses.predictions import pseudo_label, shot_im, tent, tent_cmd
@@ -26,7 +27,8 @@ from attent_jax.methods.source import source
 from attent_jax.methods.t3a import t3a
 from attent_jax.models.heads.head import Head
 
-_ANY_DESCENT = {"momentum": 0.9, "optimizer": "sgd", "learn_from": "any", "on_collapse": "warn"}
+_ANY_DESCENT: dict[str, Any] = {"momentum": 0.9, "optimizer": "sgd", "pace": None}
+_ANY_DESCENT |= {"learn_from": "any", "on_collapse": "warn"}
 _HEAD, _SOFTMAX = (Offer.LINEAR_HEAD,), (Offer.SOFTMAX,)
 _PAPER = "Kojima, Iwasawa and Matsuo 2022"
 
@@ -130,6 +132,11 @@ LOSSES = {
     ),
     "cfa": Listed(
         "match the features' moments, and each class's mean", "Kojima, Matsuo and Iwasawa 2022", cfa
+    ),
+    "align": Listed(
+        "on varied batches, match the sample's features and keep the classes diverse",
+        "after Kojima, Matsuo and Iwasawa 2022",
+        align,
     ),
     "attention-entropy": Listed(
         "minimise attention entropy; an ablation that should do harm",

@@ -32,6 +32,17 @@ def early_layer_norms(weights: Weights) -> Weights:
     }
 
 
+def late_layer_norms(weights: Weights) -> Weights:
+    """Returns those of a ViT's last third of blocks, and those after its blocks."""
+    blocks = {path: re.match(r"block_(\d+)/", path) for path in layer_norms(weights)}
+    depth = 1 + max(int(block[1]) for block in blocks.values() if block)
+    return {
+        path: weights[path]
+        for path, block in blocks.items()
+        if (3 * int(block[1]) >= 2 * depth if block else not path.startswith("stem"))
+    }
+
+
 class ParameterSet(NamedTuple):
     select: Callable[[Weights], Weights]
     needs: tuple[Offer, ...] = ()

@@ -6,6 +6,7 @@ from attent_jax.methods.stages.collapse import WatchForCollapse
 from attent_jax.methods.stages.detect import RecordDrift
 from attent_jax.methods.stages.head import CorrectPrior
 from attent_jax.methods.stages.inputs import RecolourPatches, RecolourTokens
+from attent_jax.methods.stages.pace import Pace
 from attent_jax.methods.stages.weights import LearnFor, LearnIfVaried
 
 
@@ -26,4 +27,5 @@ def around_the_learner(settings: MethodSettings) -> list[Stage | None]:
         WatchForCollapse(undoes=settings.on_collapse == "undo") if watches else None,
         CorrectPrior() if "roid" in settings.method.split("+") else None,
         LearnIfVaried() if settings.learn_from == "varied" else None,
+        Pace() if settings.pace == "relative" else None,
     ]

@@ -39,6 +39,7 @@ def _check(settings: MethodSettings) -> None:
         "--gather": settings.gather,
         "--drift steer": settings.drift == "steer",
         "--learn-from varied": settings.learn_from == "varied",
+        "--pace relative": settings.pace == "relative",
         "--on-collapse": settings.on_collapse in ("warn", "undo"),
     }
     if flag := next(filter(flags.get, flags), None):

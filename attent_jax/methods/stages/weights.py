@@ -11,6 +11,7 @@ from attent_jax.core.contracts import Images, Logits, Model, Outputs, Scalar, St
 from attent_jax.core.offers import Offer, offers_of
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
+from attent_jax.losses.variety import alikeness
 from attent_jax.methods.chain import Done, Inner, Now, Stage
 from attent_jax.methods.descent import blank_unless
 from attent_jax.methods.stages.reports import Answer, Decision, Recalled, Shift
@@ -22,15 +23,7 @@ _MOST_ALIKE = 0.06
 
 
 def is_varied(logits: Logits, rows: Rows, head: Head = SOFTMAX) -> Bool[Array, ""]:
-    """Tells by the mean cosine between two images' predictions, each less the uniform one.
-
-    Confident predictions count for more, as a corruption draws doubtful ones to a few classes.
-    """
-    p = head.shares(logits) - 1 / logits.shape[-1]
-    lengths = jnp.linalg.norm(p, axis=-1)
-    own = rows.sum(lengths**2)
-    alike = (jnp.sum(rows.sum(p) ** 2) - own) / (rows.sum(lengths) ** 2 - own)
-    return (rows.count() > 1) & (alike < _MOST_ALIKE)
+    return (rows.count() > 1) & (alikeness(logits, rows, head) < _MOST_ALIKE)
 
 
 class LearnIfVaried(Stage):
