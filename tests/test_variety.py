@@ -1,4 +1,4 @@
-"""The parts of `auto` that depend on a batch's variety: the `align` loss and the `Pace` stage."""
+"""The parts of `auto` that depend on a batch's variety: its loss, its pace and its map's trial."""
 
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from attent_jax import Batch, Frozen, Method, Outputs, Rows, StepInfo
 from attent_jax.losses.align import align
 from attent_jax.losses.variety import variety
 from attent_jax.methods.chain import Inner, Now
+from attent_jax.methods.evidence import overturned
 from attent_jax.methods.stages.pace import Pace
 from attent_jax.models.heads.catalogue import SOFTMAX
 
@@ -58,6 +59,13 @@ def test_align_is_cfas_overall_term_less_the_diversity_and_rests_on_one_class():
     assert loss(features, sure_of(range(16))) == pytest.approx(gap - np.log(16), abs=1e-3)
     for gradient in jax.grad(loss, (0, 1))(features, sure_of([3])):
         assert not gradient.any()
+
+
+def test_a_map_answers_for_each_sure_answer_that_it_changes_unless_the_new_ones_are_varied():
+    source = np.log(np.resize([[0.8, 0.1, 0.1], [0.2, 0.5, 0.3], [0.1, 0.1, 0.8]], (16, 3)))
+    to_one_class = overturned(source, sure_of([2], 3), ALL, SOFTMAX)
+    np.testing.assert_allclose(to_one_class[:3], [0.64, 0.25, 0], atol=1e-5)
+    assert not overturned(source, sure_of([1, 2, 0], 3), ALL, SOFTMAX).any()
 
 
 class State(NamedTuple):
