@@ -24,11 +24,12 @@ def in_jax(folder: str, method: str) -> Callable[[], object]:
     import jax
 
     from attent_jax import Batch, load, make_method
+    from attent_jax.engine.compiling import tuned_jit
 
     model, frozen = load(folder, images_a_device=1)
     built = make_method(model, method, optimizer="adam", lr=RATE, momentum=MOMENTUM)
     state, batch = built.init(frozen), Batch.of(FRAME)
-    compiled = jax.jit(built.step).lower(frozen, state, batch).compile()
+    compiled = tuned_jit(built.step).lower(frozen, state, batch).compile()
 
     def step() -> object:
         nonlocal state

@@ -204,3 +204,20 @@ def test_the_blocks_share_their_traces(monkeypatch):
     monkeypatch.setattr(layers, "gelu", lambda x, kind: traces.append(kind) or x)
     jax.eval_shape(SlicedViT(ViT(config), Slicing(2)), weights, IMAGES)
     assert len(traces) == 2  # the last block returns the class token alone
+
+
+@pytest.mark.parametrize("with_entropy", [False, True])
+def test_a_long_sequence_has_the_plain_attention_and_its_gradient(with_entropy):
+    heads = tuple(np.random.default_rng(0).standard_normal((3, 2, 3, 515, 4), np.float32))
+
+    def plain(query, key, value, _):
+        log_p = jax.nn.log_softmax(query @ key.swapaxes(2, 3))
+        entropy = -(jnp.exp(log_p) * log_p).sum(-1)
+        return jnp.exp(log_p) @ value, entropy if with_entropy else None
+
+    def outputs_and_gradients(attention):
+        outputs, pull_back = jax.vjp(lambda *x: attention(*x, with_entropy), *heads)
+        return outputs, pull_back(outputs)
+
+    ours, theirs = (jax.jit(outputs_and_gradients, static_argnums=0)(x) for x in (attend, plain))
+    chex.assert_trees_all_close(ours, theirs, rtol=1e-3, atol=1e-3)

@@ -4,7 +4,9 @@ Automatic differentiation would keep every intermediate, the T×T attention weig
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +19,7 @@ Heads = Float[Array, "batch heads tokens depth"]
 RowValues = Float[Array, "batch heads tokens"]
 
 _FIXED_POINT = 28_000  # steps in a derivative of 1
+_LONG_SEQUENCE = 512  # tokens, from which all heads' scores together outgrow a CPU's cache
 
 
 def storage(precision: Precision) -> str:
@@ -132,9 +135,21 @@ def gelu(x: Float[Array, "*shape"], kind: str) -> Float[Array, "*shape"]:
 gelu.defvjp(_gelu_forward, _gelu_backward)
 
 
-def _attend_forward(
-    query: Heads, key: Heads, value: Heads, with_entropy: bool, precision: Precision
-) -> tuple[tuple[Heads, RowValues | None], tuple]:
+def _in_cache(function: Callable, query: Heads, *others: Any) -> Any:
+    """Returns `function(query, *others)`. A CPU takes long sequences one head at a time."""
+    if query.shape[-2] < _LONG_SEQUENCE:
+        return function(query, *others)
+
+    def by_head(*arrays: Any) -> Any:
+        swapped = partial(jax.tree.map, lambda x: x.swapaxes(0, 1))
+        return swapped(jax.lax.map(lambda one: function(*one), swapped(arrays)))
+
+    return jax.lax.platform_dependent(query, *others, cpu=by_head, default=function)
+
+
+def _attention(
+    with_entropy: bool, precision: Precision, query: Heads, key: Heads, value: Heads
+) -> tuple[Heads, RowValues | None, Array]:
     multiply = partial(product, precision=precision)
     scores = multiply("...qd,...kd->...qk", query, key)
     top = scores.max(axis=-1, keepdims=True)
@@ -146,14 +161,14 @@ def _attend_forward(
     if with_entropy:  # −Σ p log p = log Σ exp s − Σ p s
         mean_score = jnp.sum(unnormalised * scores, axis=-1, keepdims=True) / total
         entropy = (jnp.log(total) - mean_score)[..., 0]
-    return (mixed.astype(value.dtype), entropy), (query, key, value, top + jnp.log(total), entropy)
+    return mixed.astype(value.dtype), entropy, top + jnp.log(total)
 
 
-def _attend_backward(
-    with_entropy: bool, precision: Precision, kept: tuple, cotangents: tuple
+def _attention_gradients(
+    with_entropy: bool, precision: Precision, query: Heads, kept: tuple, cotangents: tuple
 ) -> tuple[Heads, Heads, Heads]:
     multiply = partial(product, precision=precision)
-    query, key, value, log_total, entropy = kept
+    key, value, log_total, entropy = kept
     d_mixed, d_entropy = cotangents
     log_p = multiply("...qd,...kd->...qk", query, key) - log_total
     p = jnp.exp(log_p)
@@ -167,6 +182,20 @@ def _attend_backward(
         multiply("...qk,...qd->...kd", d_scores, query).astype(key.dtype),
         multiply("...qk,...qd->...kd", p, d_mixed).astype(value.dtype),
     )
+
+
+def _attend_forward(
+    query: Heads, key: Heads, value: Heads, with_entropy: bool, precision: Precision
+) -> tuple[tuple[Heads, RowValues | None], tuple]:
+    attention = partial(_attention, with_entropy, precision)
+    mixed, entropy, log_total = _in_cache(attention, query, key, value)
+    return (mixed, entropy), (query, (key, value, log_total, entropy))
+
+
+def _attend_backward(
+    with_entropy: bool, precision: Precision, kept: tuple, cotangents: tuple
+) -> tuple[Heads, Heads, Heads]:
+    return _in_cache(partial(_attention_gradients, with_entropy, precision), *kept, cotangents)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3, 4))
