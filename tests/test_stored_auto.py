@@ -14,14 +14,11 @@ from attent_jax.core.recipes import RECIPES
 from attent_jax.core.settings import as_flags
 from attent_jax.models.load import load_checkpoint
 from attent_jax.stored.jobs import Job, difference
-from tests.data.make_auto import AUTO_RUNS, CAMERA, OLD_DEFAULT
+from tests.data.make_auto import AS_THEN, AUTO_RUNS, CAMERA, OLD_DEFAULT
 from tests.data.make_stopped import figures_in
 from tests.world import plain_outputs
 
 pytestmark = pytest.mark.usefixtures("stored_auto")
-
-AS_THEN = {"recipe": "auto", "method": "zerosiam", "lr": 0.002, "pace": "even"}
-AS_THEN |= {"predictor_rate": 0.1, "confidence_power": 1}
 
 
 def assert_as_then(figures, name):
