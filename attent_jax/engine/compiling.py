@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 import jax
+import numpy as np
 
 _WANTED: dict[str, dict[str, Any]] = {
     # Left alone, XLA fuses sums and elementwise work into the products, which slows small models.
@@ -25,7 +26,7 @@ def compiler_options(device: jax.Device) -> dict[str, Any]:
 
 
 def _takes(device: jax.Device, name: str, value: Any) -> bool:
-    one = jax.ShapeDtypeStruct((), "float32", sharding=jax.sharding.SingleDeviceSharding(device))
+    one = jax.device_put(np.float32(1), device)
     try:
         jax.jit(abs).lower(one).compile({name: value})
     except jax.errors.JaxRuntimeError:

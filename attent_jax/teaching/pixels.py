@@ -75,7 +75,7 @@ def _fitted(start: PixelHead, features: Features, targets: Shares) -> PixelHead:
     unit = float(variances.mean()) or 1.0
     whitening = axes / np.sqrt(variances + 0.01 * unit)
     inputs = np.pad(centred @ whitening, [(0, 0), (0, 1)], constant_values=1)
-    penalties = np.append(_PENALTY * unit / (variances + 0.01 * unit), 0)[:, None]
+    penalties = np.append(_PENALTY * unit / (variances + 0.01 * unit), np.zeros(1))[:, None]
     before, weights = start.logits(features), targets.sum(axis=1, keepdims=True)
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
