@@ -32,7 +32,7 @@ from attent_jax.core.settings import DEFAULT_MODEL, ModelSettings
 from attent_jax.data import imagenet
 from attent_jax.engine.compiling import tuned_jit
 from attent_jax.methods import drift, evidence
-from attent_jax.methods.stages import camera, inputs, recall
+from attent_jax.methods.stages import camera, recall
 
 _ON_THE_HUB = {
     "vit-b": DEFAULT_MODEL,
@@ -53,7 +53,6 @@ _PATCHES = {
     "no map": lambda: patch.object(evidence.Evidence, "favours_the_map", np.False_),
     "no memory": lambda: patch.object(recall, "_REMEMBERED", 1),
     "no own past": lambda: patch.object(camera, "_SAME_SCENE", 2),
-    "no sure answers": lambda: patch.object(inputs, "overturned", lambda *_: 0),
     "no gate": lambda: patch.object(drift, "score", lambda view, _: 2 + 0 * view.scenes),
 }
 

@@ -10,6 +10,8 @@ from results import runs_folder
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
 
 AUTO = {"recipe": "auto"}
+_PACED = {"method": "zerosiam+align", "pace": "relative", "lr": 0.007}
+_PACED |= {"predictor_rate": 0.03, "confidence_power": 0}
 METHODS = {
     "source": {"method": "source"},
     "auto": AUTO,
@@ -17,17 +19,17 @@ METHODS = {
     "zerosiam": {"method": "zerosiam"},
     "spa": {"method": "spa"},
     "one at a time": AUTO | {"batch_size": 1},
+    "whole": AUTO,  # what the ablations are compared with, run in their precision
     "no gradient": AUTO | {"method": "source"},
-    "no align": AUTO | {"method": "zerosiam"},
-    "even pace": AUTO | {"pace": "even", "lr": 0.002},
-    "with attent": AUTO | {"method": "attent+zerosiam+align"},
+    "equal weights": AUTO | {"confidence_power": 0},
+    "with attent": AUTO | {"method": "attent+zerosiam"},
+    "paced": AUTO | _PACED,
     # For the verdict, which must also know a run that did harm.
     "map alone": {"method": "recolour", "recolour": "patches"},
     "cfa": {"method": "cfa", "optimizer": "adam", "lr": 0.005},
     "tent": {"method": "tent", "optimizer": "adam", "lr": 0.003},
     "hot tent": {"method": "tent", "optimizer": "adam", "lr": 0.02},
     **dict.fromkeys(["always the map", "no map", "no memory", "no own past", "no gate"], AUTO),
-    "no sure answers": AUTO,
 }
 
 # One of each family: noise, blur, weather, digital.
@@ -55,7 +57,7 @@ REAL = {
     "night": ("dinov2-trailcam", NIGHT),
 }
 # Sorted feeds of a model with few classes are where self-training does most harm.
-REAL_SORTED = {name: (m, x.replace(" ", "-sorted ", 1)) for name, (m, x) in REAL.items()}
+REAL |= {f"{name} sorted": (m, x.replace(" ", "-sorted ", 1)) for name, (m, x) in REAL.items()}
 # The same 128 photos end the first visit and begin the second.
 RETURNS = [
     f"shuffled {first} 384 + shuffled {other} 64 + shuffled-256 {first} 128"
@@ -63,7 +65,6 @@ RETURNS = [
 ]
 CYCLE, CYCLES = " + ".join(shuffled([*FOUR, "clean"], 500)), 8
 LONG = " + ".join([CYCLE] * CYCLES)
-ABLATIONS = ("no gradient", "no map", "no align", "even pace", "with attent")
 COMPARED = [
     ("vit-s", shuffled(FOUR, 256)[0]),
     ("vit-s", SORTED[1]),
@@ -83,6 +84,7 @@ def beside(*methods):
 _EXTRA = ["speckle_noise:5", "gaussian_blur:5", "spatter:5", "saturate:3"]
 _TUNING = [f"shuffled-{512 + 64 * n} {name} 192" for n, name in enumerate(_EXTRA)]
 _TUNING_SORTED = [f"tuning_sorted {name} 192" for name in _EXTRA[:3]]
+TUNED_ON = _TUNING + _TUNING_SORTED
 FITTING = (
     runs("vit-s", _TUNING + _TUNING_SORTED, ["source", "map alone", "tent", "fast"])
     + runs("vit-s", _TUNING[:2] + _TUNING_SORTED[:2], ["auto", "cfa"])
@@ -92,14 +94,14 @@ FITTING = (
 )
 
 PARTS = {
-    "real": [run for model, stream in REAL.values() for run in runs(model, [stream])],
-    "real sorted": [run for model, stream in REAL_SORTED.values() for run in runs(model, [stream])],
-    "feeds": runs("vit-s", [*SKEWED, *SORTED, MIXED]),
-    "shuffled": runs("vit-s", shuffled(FOUR, 256)),
-    "four": runs("vit-b", shuffled(FOUR, 512)),
-    "main": runs("vit-b", shuffled(SEVERE, 512)),
-    "small clean": runs("vit-s", CLEAN) + runs("dinov2-pacs", ["photos clean 336"]),
+    "real": [run for model, stream in REAL.values() for run in runs(model, [stream])]
+    + runs("dinov2-pacs", ["photos clean 336"]),
+    "feeds": runs("vit-s", [*SORTED, *shuffled(FOUR, 256), *SKEWED, MIXED, *CLEAN]),
     "clean": runs("vit-b", CLEAN),
+    "five": runs("vit-b", shuffled(["impulse_noise:5", *FOUR], 512), ["auto"]),
+    "main": runs("vit-b", shuffled(SEVERE, 512), ["auto"]),
+    "five source": runs("vit-b", shuffled(["impulse_noise:5", *FOUR], 512), ["source"]),
+    "main source": runs("vit-b", shuffled(SEVERE, 512), ["source"]),
     "cameras": runs("vit-s", CAMERAS + VISITORS),
     "returns": runs("vit-s", RETURNS),
     "augreg2": runs("augreg2", shuffled(FOUR, 512)),
@@ -107,14 +109,19 @@ PARTS = {
     "mild": runs("vit-s", shuffled(MILD, 128)),
     "long": [("vit-s", LONG, "auto"), ("vit-s", CYCLE, "source")],
     "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
-    "others": beside("fast", "zerosiam", "spa"),
-    "harm": runs("vit-s", SKEWED[2:3], ["no gradient", "no map", "no sure answers"]),
-    "ablation": [(model, stream, method) for model, stream in COMPARED for method in ABLATIONS]
+    "others": beside("fast", "zerosiam", "spa", "paced"),
+    "harm": runs("vit-s", SKEWED[2:3], ["no gradient", "no map"]),
+    "ablation": [
+        (model, stream, method)
+        for model, stream in COMPARED
+        for method in ("whole", "no gradient", "no map", "equal weights", "with attent")
+    ]
     + runs("dinov2-pacs", [SKETCH], ["always the map"])
     + runs("vit-s", SORTED[:1], ["always the map"])
     + runs("vit-s", CLEAN[:2], ["no gate"])
     + runs("vit-s", RETURNS[:2], ["no memory"])
     + runs("vit-s", CAMERAS, ["no own past"]),
+    "weights": runs("vit-s", TUNED_ON, ["whole", "equal weights"]),
     "risky": runs("vit-s", SORTED, ["tent"])
     + runs("vit-s", [SORTED[0], SKEWED[1], SKEWED[3]], ["cfa"])
     + runs("vit-s", shuffled(FOUR[2:], 256), ["hot tent"])

@@ -89,12 +89,6 @@ def after_return(streams, method="auto"):
     return signed(np.array([right("vit-s", x, method)[448:480] for x in streams]) - first)
 
 
-def mean_of_real():
-    each = [changes(model, [stream])[0] for model, stream in plan.REAL.values()]
-    error = np.linalg.norm([x.std(ddof=1) / len(x) ** 0.5 for x in each]) / len(each)
-    return f"{np.mean([x.mean() for x in each]):+.1f} ± {error:.1f}".replace("-", "−")
-
-
 def rare_images():
     found = []
     for stream in plan.SKEWED:
@@ -118,12 +112,14 @@ def harm():
     runs = {run[:2] for part in plan.PARTS.values() for run in part if "camera" not in run[1]}
     found = {run: if_run(changes, run[0], [run[1]]) for run in sorted(runs)}
     made = {run: each[0] for run, each in found.items() if len(each)}
+    if len(made) < len(runs) / 2:  # a count of a few streams would flatter
+        raise NotRunError
     harmed = [
         f"{model}, {stream}: {signed(each)}"
         for (model, stream), each in made.items()
         if each.mean() < -2 * each.std(ddof=1) / len(each) ** 0.5
     ]
-    return "; ".join([f"{len(harmed)} of the {len(made)} run, of {len(runs)} planned", *harmed])
+    return "; ".join([f"{len(harmed)} of {len(made)}", *harmed])
 
 
 def row(*figures):
@@ -146,7 +142,6 @@ def main():
         ("vit-s", "mixed", [plan.MIXED]),
         ("vit-s", "mild", mild),
         *((model, name, [stream]) for name, (model, stream) in plan.REAL.items()),
-        *((model, f"{name} sorted", [x]) for name, (model, x) in plan.REAL_SORTED.items()),
     ]
     means = {f"{m}, {name}": row((accuracy, m, x), (gain, m, x)) for m, name, x in groups}
     write_table("auto_gains", ("streams", "source", "gain"), means)
@@ -158,7 +153,6 @@ def main():
 
     figures = {
         "harmed streams": (harm,),
-        "the four real shifts": (mean_of_real,),
         "same answers on clean PACS photos": (agreement, "dinov2-pacs", "photos clean 336"),
         **{
             f"same answers with no gate, {x}": (agreement, "vit-s", x, "no gate")
@@ -180,7 +174,7 @@ def main():
         "sorted noise, always the map": (gain, "vit-s", plan.SORTED[:1], "always the map"),
         "skewed fog, no gradient": (gain, "vit-s", plan.SKEWED[2:3], "no gradient"),
         "skewed fog, no map": (gain, "vit-s", plan.SKEWED[2:3], "no map"),
-        "skewed fog, no sure answers": (gain, "vit-s", plan.SKEWED[2:3], "no sure answers"),
+        "tuning streams, equal weights": (gain, "vit-s", plan.TUNED_ON, "equal weights", "whole"),
         "the long stream": (cycles,),
         "one image at a time": (gain, "vit-s", short, "one at a time"),
     }
@@ -190,10 +184,10 @@ def main():
         return {x: row(*((gain, m, [s], x, over) for m, s in plan.COMPARED)) for x in methods}
 
     streams = [f"{model}, {stream}" for model, stream in plan.COMPARED]
-    rivals = compared(("auto", "fast", "zerosiam", "spa"), "source")
+    rivals = compared(("auto", "fast", "zerosiam", "spa", "paced", "whole"), "source")
     write_table("auto_others", ("gain of", *streams), rivals)
-    parts = (*plan.ABLATIONS, "always the map")
-    write_table("auto_ablation", ("change from the whole", *streams), compared(parts, "auto"))
+    parts = ("no gradient", "equal weights", "with attent", "no map", "always the map")
+    write_table("auto_ablation", ("change from the whole", *streams), compared(parts, "whole"))
 
 
 if __name__ == "__main__":

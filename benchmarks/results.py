@@ -18,7 +18,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 TABLES = HERE / "results"
 _UNDER_TEST = ["attent_jax/*.py", "attent_jax/stored/shipped"]
-_UNDER_TEST += [f"benchmarks/{x}.py" for x in ("auto", "auto_shifts", "auto_streams", "recipe")]
+_UNDER_TEST += ["benchmarks/recipe.py", "benchmarks/auto.py", "benchmarks/auto_[ps]*.py"]
 
 
 class NotRunError(LookupError):

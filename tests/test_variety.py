@@ -1,4 +1,4 @@
-"""The parts of `auto` that depend on a batch's variety: its loss, its pace and its map's trial."""
+"""What depends on a batch's variety: the `align` loss and the `Pace` stage."""
 
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,9 +13,9 @@ from attent_jax import Batch, Frozen, Method, Outputs, Rows, StepInfo
 from attent_jax.losses.align import align
 from attent_jax.losses.variety import variety
 from attent_jax.methods.chain import Inner, Now
-from attent_jax.methods.evidence import overturned
 from attent_jax.methods.stages.pace import Pace
 from attent_jax.models.heads.catalogue import SOFTMAX
+from tests.world import dimmed, scenes
 
 ALL = Rows(np.ones(16, bool))
 
@@ -61,13 +61,6 @@ def test_align_is_cfas_overall_term_less_the_diversity_and_rests_on_one_class():
         assert not gradient.any()
 
 
-def test_a_map_answers_for_each_sure_answer_that_it_changes_unless_the_new_ones_are_varied():
-    source = np.log(np.resize([[0.8, 0.1, 0.1], [0.2, 0.5, 0.3], [0.1, 0.1, 0.8]], (16, 3)))
-    to_one_class = overturned(source, sure_of([2], 3), ALL, SOFTMAX)
-    np.testing.assert_allclose(to_one_class[:3], [0.64, 0.25, 0], atol=1e-5)
-    assert not overturned(source, sure_of([1, 2, 0], 3), ALL, SOFTMAX).any()
-
-
 class State(NamedTuple):
     params: dict
     steps: int
@@ -94,3 +87,12 @@ def test_a_step_of_one_becomes_the_size_of_its_layer(classes, steps, expected):
     inner = Inner([Pace()], lambda _: Method(None, step, None), State(params, steps))
     done = inner.step(Now(model, Frozen(weights | params, {}), Batch(None, ALL, None)))
     assert [done.state.params[name] for name in params] == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_auto_takes_both_and_records_the_variety(attent, world):
+    flags = ("--recipe", "auto", "--pace", "relative", "--lr", 0.007)
+    run = world.adapt(attent, images := dimmed(scenes(48)), *flags, method="zerosiam+align")
+    assert max(run.column("variety", float, "steps")) > 0.5
+    truth = world.classes(scenes(48))
+    assert np.mean(run.column("prediction", int) == truth) > np.mean(world.classes(images) == truth)

@@ -26,14 +26,13 @@ RECIPES = {
     ),
     "auto": Recipe(
         {
-            "method": "zerosiam+align",
+            "method": "zerosiam",
             **_GUARDED,
             "drift": "auto",
             "learn_for": 256,
             "momentum": 0.5,
-            "lr": 0.007,
-            "pace": "relative",
-            "predictor_rate": 0.03,
+            "predictor_rate": 0.1,
+            "confidence_power": 1.0,
         }
     ),
 }

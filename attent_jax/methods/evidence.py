@@ -3,10 +3,6 @@
 The map undoes fog and blur, and ruins a sketch. It brings the attention nearer to the source's in
 both cases. What tells them apart is whether it brings each image's features nearer to those of some
 clean image. The logits are no guide: a shift can push them far towards a wrong class.
-
-A feed of few classes can fool that test. Its patches' moments carry its subject, so the map can
-turn that subject into another familiar one. There, each sure answer that it changes counts against
-it.
 """
 
 from typing import NamedTuple
@@ -18,7 +14,6 @@ from jaxtyping import Array, Bool, Float
 from attent_jax.core.contracts import Logits, Scalar
 from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
-from attent_jax.losses.variety import variety
 from attent_jax.models.heads.head import Head
 
 Features = Float[Array, "images width"]
@@ -31,12 +26,6 @@ def familiarity(features: Features, clean: Features) -> Float[Array, "images"]:
     """Returns each image's cosine to the nearest clean one, about the clean ones' mean."""
     ours, theirs = (unit_length(each - clean.mean(axis=0)) for each in (features, clean))
     return jnp.dot(ours, theirs.T, precision="highest").max(axis=1)
-
-
-def overturned(source: Logits, mapped: Logits, rows: Rows, head: Head) -> Float[Array, "images"]:
-    """Returns the squared confidence of each changed answer, unless the new answers are varied."""
-    (before, confidence), (after, _) = head.likeliest(source), head.likeliest(mapped)
-    return (1 - variety(mapped, rows, head)) * confidence**2 * (before != after)
 
 
 def outcomes(logits: Logits, head: Head) -> Float[Array, "images outcomes"]:

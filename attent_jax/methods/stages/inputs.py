@@ -11,7 +11,7 @@ from attent_jax.core.contracts import Outputs, Scalar, Weights
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.chain import Done, Inner, Now, Stage
-from attent_jax.methods.evidence import agreement, familiarity, overturned
+from attent_jax.methods.evidence import agreement, familiarity
 from attent_jax.methods.recolouring import WINDOW, Vectors, pooled, transport
 from attent_jax.methods.stages.decide import pass_if
 from attent_jax.methods.stages.reports import Answer, Decision, Drift, Flag, Recalled, Scene, Shift
@@ -173,8 +173,6 @@ class TryMap(Stage):
         mapped = pass_if(tries | (adapting & ~learns), now, lambda: model(weights, images))
 
         changes, shares = _merit(mapped, now) - _merit(source, now), now.reports[Drift].view.shares
-        doubts = overturned(source.logits, mapped.logits, rows, head_of(now.model))
-        changes -= jnp.where(now.reports[Scene].is_same, 0, doubts)
         evidence = choose(tries, shift.evidence.added(changes, shares, rows), shift.evidence)
         recolours = adapting & evidence.favours_the_map
         answer = Answer(choose(recolours | (adapting & ~tries), mapped, source))
