@@ -44,9 +44,8 @@ JOBS = {
 TUNING = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", "JAX_NUM_CPU_DEVICES": str(os.cpu_count())}
 
 
-def gflop_an_image(method: str) -> float:
+def gflop_an_image(method: str, vit: ViTConfig = ViTConfig()) -> float:
     """The matrix products that the result needs. Recomputing and unused tokens earn no credit."""
-    vit = ViTConfig()
     square = 2 * vit.tokens * vit.width**2
     dense = 4 * square + 4 * vit.tokens * vit.width * vit.mlp_width
     attention = 4 * vit.tokens**2 * vit.width
@@ -54,6 +53,8 @@ def gflop_an_image(method: str) -> float:
     last_dense, last_attention = (
         (3 * square, attention / 2) if "attent" in method else (2 * square, 0)
     )
+    if vit.pooling != "token":  # then the head reads every token of the last block
+        last_dense, last_attention = dense, attention
     dense = (vit.depth - 1) * dense + last_dense
     attention = (vit.depth - 1) * attention + last_attention
     forward = (

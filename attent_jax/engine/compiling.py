@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 _WANTED: dict[str, dict[str, Any]] = {
-    # Left alone, XLA fuses sums and elementwise work into the products, which slows small models.
+    # Left alone, XLA fuses sums and elementwise work into the products, which slows DINOv2-S.
     "cpu": {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"},
 }
 
