@@ -12,8 +12,8 @@ import jax.numpy as jnp
 
 from attent_jax.core.choices import MapChoice
 from attent_jax.core.contracts import Scalar, Weights
-from attent_jax.core.quantities import unit_length
 from attent_jax.methods.chain import Done, Inner, Now, Stage
+from attent_jax.methods.evidence import familiarity
 from attent_jax.models.edits import Edits, as_weights
 from attent_jax.models.spectrum import Bands, spectra_of
 from attent_jax.stats.pixelwise import PATCH_SAMPLE, SPECTRUM, Patches
@@ -47,11 +47,9 @@ def _familiarity(fitted: Bands, now: Now) -> Scalar:
     clean = Patches.of(now.frozen.statistics[PATCH_SAMPLE][:_COMPARED_PATCHES]).features
     features = _behind(fitted, now).model(now.frozen.weights, now.batch.images).features
     stride = math.ceil(math.sqrt(math.prod(features.shape[1:3]) / _COMPARED_PATCHES))
-    ours, theirs = (
-        unit_length(x - clean.mean(0)) for x in (features[:, ::stride, ::stride], clean)
-    )
-    nearest = jnp.dot(ours, theirs.T, precision="highest").max(axis=-1)
-    return now.batch.rows.mean(nearest.mean(axis=(1, 2)))
+    patches = features[:, ::stride, ::stride]
+    nearest = familiarity(patches.reshape(-1, patches.shape[-1]), jnp.asarray(clean))
+    return now.batch.rows.mean(nearest.reshape(len(patches), -1).mean(axis=1))
 
 
 class TryFilter(Stage):
