@@ -7,7 +7,7 @@ from attent_jax.core.contracts import Logits, Scalar
 from attent_jax.core.rows import Rows
 from attent_jax.models.heads.head import Head
 
-# Shuffled batches stayed under the first, and batches of one class above the second.
+# Batches of one class lay above the second. So can a shuffled one that a shift has drawn together.
 _VARIED, _NARROW = 0.03, 0.12
 
 
