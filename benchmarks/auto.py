@@ -51,6 +51,8 @@ _KEPT_LOGITS = 8
 _PATCHES = {
     "always the map": lambda: patch.object(evidence.Evidence, "favours_the_map", np.True_),
     "no map": lambda: patch.object(evidence.Evidence, "favours_the_map", np.False_),
+    "no scatter": lambda: patch.object(evidence, "_SCATTER_WEIGHT", 0),
+    "no common look": lambda: patch.object(drift, "_CLEAN_LOOK", np.inf),
     "no memory": lambda: patch.object(recall, "_REMEMBERED", 1),
     "no own past": lambda: patch.object(camera, "_SAME_SCENE", 2),
     "no gate": lambda: patch.object(drift, "score", lambda view, _: 2 + 0 * view.scenes),

@@ -10,8 +10,6 @@ from results import runs_folder
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES
 
 AUTO = {"recipe": "auto"}
-_PACED = {"method": "zerosiam+align", "pace": "relative", "lr": 0.007}
-_PACED |= {"predictor_rate": 0.03, "confidence_power": 0}
 METHODS = {
     "source": {"method": "source"},
     "auto": AUTO,
@@ -19,17 +17,16 @@ METHODS = {
     "zerosiam": {"method": "zerosiam"},
     "spa": {"method": "spa"},
     "one at a time": AUTO | {"batch_size": 1},
-    "whole": AUTO,  # what the ablations are compared with, run in their precision
     "no gradient": AUTO | {"method": "source"},
-    "equal weights": AUTO | {"confidence_power": 0},
-    "with attent": AUTO | {"method": "attent+zerosiam"},
-    "paced": AUTO | _PACED,
+    "no align": AUTO | {"method": "zerosiam"},
+    "even pace": AUTO | {"pace": "even"},
     # For the verdict, which must also know a run that did harm.
     "map alone": {"method": "recolour", "recolour": "patches"},
     "cfa": {"method": "cfa", "optimizer": "adam", "lr": 0.005},
     "tent": {"method": "tent", "optimizer": "adam", "lr": 0.003},
     "hot tent": {"method": "tent", "optimizer": "adam", "lr": 0.02},
-    **dict.fromkeys(["always the map", "no map", "no memory", "no own past", "no gate"], AUTO),
+    **dict.fromkeys(["always the map", "no map", "no scatter", "no common look"], AUTO),
+    **dict.fromkeys(["no memory", "no own past", "no gate"], AUTO),
 }
 
 # One of each family: noise, blur, weather, digital.
@@ -48,7 +45,8 @@ CAMERAS = [
     for scene, name in product(range(SCENES), FOUR)
 ]
 VISITORS = [f"camera-{n} clean {CLEAN_FRAMES} + visitor-{n} clean 16" for n in range(SCENES)]
-CLEAN = ["shuffled clean 512", "sorted clean 300", "repeated clean 256"]
+CLEAN = ["shuffled clean 256", "sorted clean 300", "repeated clean 64"]
+CLEAN_MODELS, CLEAN_PACS = ("vit-b", "vit-s", "augreg2", "siglip"), "photos clean 336"
 MIXED, SKETCH, NIGHT = "shuffled mixed 512", "sketch clean 336", "night clean 163"
 REAL = {
     "sketches": ("dinov2-pacs", SKETCH),
@@ -70,6 +68,17 @@ COMPARED = [
     ("vit-s", SORTED[1]),
     ("dinov2-pacs", SKETCH),
 ]
+# Each part is taken out on a stream of the kind that it is there for.
+ABLATIONS = {
+    "no gradient": ("vit-s", SORTED[1]),
+    "no align": ("vit-s", shuffled(FOUR, 256)[0]),
+    "even pace": REAL["dusk sorted"],
+    "no map": ("vit-s", SKEWED[1]),
+    "no scatter": ("vit-s", SKEWED[2]),
+    "always the map": REAL["sketches"],
+    "no common look": ("vit-b", shuffled(["elastic_transform:5"], 256)[0]),
+    "no gate": ("vit-s", CLEAN[1]),
+}
 
 
 def runs(model, streams, methods=("source", "auto")):
@@ -84,7 +93,6 @@ def beside(*methods):
 _EXTRA = ["speckle_noise:5", "gaussian_blur:5", "spatter:5", "saturate:3"]
 _TUNING = [f"shuffled-{512 + 64 * n} {name} 192" for n, name in enumerate(_EXTRA)]
 _TUNING_SORTED = [f"tuning_sorted {name} 192" for name in _EXTRA[:3]]
-TUNED_ON = _TUNING + _TUNING_SORTED
 FITTING = (
     runs("vit-s", _TUNING + _TUNING_SORTED, ["source", "map alone", "tent", "fast"])
     + runs("vit-s", _TUNING[:2] + _TUNING_SORTED[:2], ["auto", "cfa"])
@@ -94,42 +102,28 @@ FITTING = (
 )
 
 PARTS = {
-    "real": [run for model, stream in REAL.values() for run in runs(model, [stream])]
-    + runs("dinov2-pacs", ["photos clean 336"]),
-    "feeds": runs("vit-s", [*SORTED, *shuffled(FOUR, 256), *SKEWED, MIXED, *CLEAN]),
-    "clean": runs("vit-b", CLEAN),
-    "five": runs("vit-b", shuffled(["impulse_noise:5", *FOUR], 512), ["auto"]),
-    "main": runs("vit-b", shuffled(SEVERE, 512), ["auto"]),
-    "five source": runs("vit-b", shuffled(["impulse_noise:5", *FOUR], 512), ["source"]),
-    "main source": runs("vit-b", shuffled(SEVERE, 512), ["source"]),
-    "cameras": runs("vit-s", CAMERAS + VISITORS),
-    "returns": runs("vit-s", RETURNS),
-    "augreg2": runs("augreg2", shuffled(FOUR, 512)),
+    "real": [run for model, stream in REAL.values() for run in runs(model, [stream])],
+    "feeds": runs("vit-s", [*SKEWED, *SORTED, MIXED]),
+    "main": runs("vit-b", shuffled(SEVERE, 256)),
+    "augreg2": runs("augreg2", shuffled(FOUR, 256)),
     "siglip": runs("siglip", shuffled(FOUR, 256)),
+    "shuffled": runs("vit-s", shuffled(FOUR, 256)),
+    **{f"clean {model}": runs(model, CLEAN, ["auto"]) for model in CLEAN_MODELS},
+    "clean pacs": runs("dinov2-pacs", [CLEAN_PACS], ["auto"]),
+    **{name: runs(model, [x], ["auto", name]) for name, (model, x) in ABLATIONS.items()},
+    "cameras": runs("vit-s", CAMERAS + VISITORS) + runs("vit-s", CAMERAS, ["no own past"]),
+    "returns": runs("vit-s", RETURNS, ["auto", "no memory"]),
+    "longer": runs("vit-b", shuffled(SEVERE, 512)),
     "mild": runs("vit-s", shuffled(MILD, 128)),
     "long": [("vit-s", LONG, "auto"), ("vit-s", CYCLE, "source")],
     "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
-    "others": beside("fast", "zerosiam", "spa", "paced"),
-    "harm": runs("vit-s", SKEWED[2:3], ["no gradient", "no map"]),
-    "ablation": [
-        (model, stream, method)
-        for model, stream in COMPARED
-        for method in ("whole", "no gradient", "no map", "equal weights", "with attent")
-    ]
-    + runs("dinov2-pacs", [SKETCH], ["always the map"])
-    + runs("vit-s", SORTED[:1], ["always the map"])
-    + runs("vit-s", CLEAN[:2], ["no gate"])
-    + runs("vit-s", RETURNS[:2], ["no memory"])
-    + runs("vit-s", CAMERAS, ["no own past"]),
-    "weights": runs("vit-s", TUNED_ON, ["whole", "equal weights"]),
+    "others": beside("fast", "zerosiam", "spa"),
     "risky": runs("vit-s", SORTED, ["tent"])
     + runs("vit-s", [SORTED[0], SKEWED[1], SKEWED[3]], ["cfa"])
     + runs("vit-s", shuffled(FOUR[2:], 256), ["hot tent"])
     + runs("vit-s", [*SKEWED[:2], SORTED[2]], ["map alone"])
     + runs("dinov2-pacs", [SKETCH], ["map alone", "hot tent", "tent"])
     + runs("dinov2-trailcam", [NIGHT], ["map alone", "hot tent", "fast"]),
-    "others clean": runs("augreg2", CLEAN) + runs("siglip", CLEAN),
-    "mild vit-b": runs("vit-b", shuffled(MILD, 128)),
 }
 
 

@@ -18,7 +18,7 @@ from attent_jax.data.labels.matching import match_labels
 
 SCENES, CLEAN_FRAMES = 16, 16
 REPORTED_PHOTOS, _TUNING_PHOTOS = 512, 384  # the last and the first ones after shuffling
-_SEED = 1
+_SEED = 2
 _REPORTED_CLASSES, _TUNING_CLASSES = range(4, 10), range(4)
 _FOLDERS = {
     "sketch": "pacs/sketch",
@@ -49,7 +49,10 @@ class Streams:
         reading = DataSettings(preprocess=preprocess or self.preprocess, shuffle=True, seed=seed)
         opened = open_images(str(self.data / folder), reading)
         [segment], model = opened.segments_for(self.checkpoint), self.checkpoint
-        order = segment.order[np.r_[-REPORTED_PHOTOS:_TUNING_PHOTOS]] if is_split else segment.order
+        order = segment.order
+        if is_split:
+            reported = np.random.default_rng(_SEED).permutation(order[-REPORTED_PHOTOS:])
+            order = np.concatenate([reported, order[:_TUNING_PHOTOS]])
         batches = list(load_batches([replace(segment, order=order)], 64))
         names = None if model.config.classes == 1000 else model.class_names
         to_class = match_labels(segment.dataset, names, model.config.classes)

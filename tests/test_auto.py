@@ -208,7 +208,7 @@ def test_a_config_takes_it(attent, world, tmp_path):
 def test_what_it_cannot_work_with_is_refused(attent, pets):
     assert "cannot steer neo" in attent.refuses_to_adapt(pets, *AUTO, method="neo")
     stats = attent.collect(pets, "--for", "attent")
-    line = attent.refuses_to_adapt(pets, *AUTO, "--stats", stats, method="zerosiam")
+    line = attent.refuses_to_adapt(pets, *AUTO, "--stats", stats, method="zerosiam+align")
     assert "`attent collect --for auto`" in line
     stats = attent.collect(pets, "--for", "auto")
     assert "features of 7 of the images, and no pixels" in attent.stdout

@@ -26,9 +26,9 @@ def settings_of(*flags):
 @pytest.mark.parametrize(
     ("flags", "recipe", "method", "keeps_order"),
     [
-        ("", "auto", "zerosiam", True),
-        ("--method auto", "auto", "zerosiam", True),
-        ("--learn-for 32 --shuffle", "auto", "zerosiam", False),
+        ("", "auto", "zerosiam+align", True),
+        ("--method auto", "auto", "zerosiam+align", True),
+        ("--learn-for 32 --shuffle", "auto", "zerosiam+align", False),
         ("--method attent+tent", "paper", "attent+tent", False),
         ("--recipe paper", "paper", "attent+tent", False),
         ("--recipe auto --method tent", "auto", "tent", True),

@@ -10,8 +10,11 @@ import onnxruntime
 import pytest
 
 from attent_jax import Adapter, InputError
+from attent_jax.core.recipes import RECIPES
+from attent_jax.core.settings import as_flags
 from attent_jax.models.load import load_checkpoint
-from tests.data.make_auto import AUTO_RUNS, CAMERA, OLD_DEFAULT
+from attent_jax.stored.jobs import Job, difference
+from tests.data.make_auto import AS_THEN, AUTO_RUNS, CAMERA, OLD_DEFAULT
 from tests.data.make_stopped import figures_in
 from tests.world import plain_outputs
 
@@ -32,14 +35,42 @@ def last_images(name):
 
 
 @pytest.mark.parametrize("name", AUTO_RUNS)
-def test_a_stopped_run_ends_as_it_would_have(attent, name):
-    attent(*AUTO_RUNS[name].split(), "--out", name)
+def test_a_stopped_run_ends_as_it_would_have_under_its_own_settings(attent, name):
+    attent(*AUTO_RUNS[name].split(), *as_flags(AS_THEN).split(), "--out", name)
     assert attent.run_in(Path(name)).result["resumed_from_step"] == 2
     assert_as_then(figures_in(Path(name)), name)
 
 
-def test_saved_adapters_and_an_autosave_go_on_as_they_did():
+def test_a_stopped_run_goes_on_under_todays_defaults_and_no_others(attent):
+    command = (*AUTO_RUNS["in-a-shift"].split(), "--out", "in-a-shift")
+    assert "--lr 0.002 where this has 0.5" in attent.refuses(*command, "--lr", 0.5)
+    attent(*command)
+    run = attent.run_in(Path("in-a-shift"))
+    assert run.result["resumed_from_step"] == 2
+    assert run.column("shift", int, "steps") == [1] * 4
+
+
+def test_todays_work_under_the_earlier_rate_is_not_taken_for_the_default():
+    ours = Job({"recipe": "auto", "pace": "relative", "lr": RECIPES["auto"].defaults["lr"]})
+    assert "--lr 0.002" in difference({"settings": ours.settings | {"lr": 0.002}}, ours)
+    assert difference({"settings": {"recipe": "auto", "lr": 0.002}}, ours) is None
+
+
+def test_saved_adapters_keep_what_they_had_learnt_under_todays_defaults():
+    """Each has five images waiting, so it gives eleven answers before its next step."""
+    expected = json.loads(Path("expected.json").read_text())
     with Adapter("model.npz", stats="stats", autosave="autosave") as adapter:
+        for name in (None, *AUTO_RUNS):  # the autosave comes first
+            if name:
+                adapter.restore(f"adapter-{name}.npz")
+            feed = name or "in-a-shift"
+            answers = confidences(adapter, last_images(feed))
+            np.testing.assert_allclose(answers[:11], expected[f"adapter-{feed}"][:11], atol=2e-3)
+
+
+@pytest.mark.slow
+def test_saved_adapters_and_an_autosave_go_on_as_they_did_under_their_own_settings():
+    with Adapter("model.npz", stats="stats", autosave="autosave", **AS_THEN) as adapter:
         for file in Path("autosave").glob("*.npz"):
             assert b"hunter2" not in file.name.encode() + file.read_bytes()
             assert stat.S_IMODE(file.stat().st_mode) == 0o600

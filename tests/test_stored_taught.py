@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from attent_jax import Adapter
+from tests.data.make_auto import AS_THEN
 from tests.data.make_taught import DATA as IMAGES
 from tests.data.make_taught import MODEL, STATS
 from tests.samples import DATA
@@ -19,9 +20,9 @@ def _in_a_copy(stored_auto, monkeypatch):
     monkeypatch.chdir(shutil.copytree(DATA / "stored/2/taught", stored_auto.parent / "taught"))
 
 
-def assert_as_then(stream, name):
-    answers = stream.predict_each(np.load(IMAGES)["images"][:32])
-    expected = json.loads(Path("expected.json").read_text())[name]
+def assert_as_then(stream, name, count=32):
+    answers = stream.predict_each(np.load(IMAGES)["images"][:count])
+    expected = json.loads(Path("expected.json").read_text())[name][:count]
     np.testing.assert_allclose([answer.confidence for answer in answers], expected, atol=2e-3)
 
 
@@ -41,4 +42,6 @@ def test_a_taught_adapter_answers_as_it_did_and_takes_further_labels():
 
 @pytest.mark.slow
 def test_a_taught_model_recalls_its_shift():
-    assert_as_then(Adapter("model"), "model")
+    assert_as_then(Adapter("model", **AS_THEN), "model")
+    # Today's defaults learn otherwise, but only after the first 16 images have been answered.
+    assert_as_then(Adapter("model"), "model", 16)

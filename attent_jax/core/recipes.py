@@ -26,13 +26,14 @@ RECIPES = {
     ),
     "auto": Recipe(
         {
-            "method": "zerosiam",
+            "method": "zerosiam+align",
             **_GUARDED,
             "drift": "auto",
             "learn_for": 256,
             "momentum": 0.5,
-            "predictor_rate": 0.1,
-            "confidence_power": 1.0,
+            "lr": 0.007,
+            "pace": "relative",
+            "predictor_rate": 0.03,
         }
     ),
 }

@@ -2,13 +2,22 @@
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Logits, Scalar
 from attent_jax.core.rows import Rows
 from attent_jax.models.heads.head import Head
 
-# Batches of one class lay above the second. So can a shuffled one that a shift has drawn together.
-_VARIED, _NARROW = 0.03, 0.12
+# Most batches of one class lay above the second, even under a severe corruption.
+_VARIED, _NARROW = 0.03, 0.2
+
+
+def alikeness_of_each(logits: Logits, rows: Rows, head: Head) -> Float[Array, "batch"]:
+    """Returns each image's part in `alikeness`, which is their mean."""
+    p = head.shares(logits) - 1 / logits.shape[-1]
+    lengths = jnp.linalg.norm(p, axis=-1)
+    with_others = jnp.sum(p * (rows.sum(p) - p), axis=-1)
+    return rows.count() * with_others / (rows.sum(lengths) ** 2 - rows.sum(lengths**2))
 
 
 def alikeness(logits: Logits, rows: Rows, head: Head) -> Scalar:
@@ -16,10 +25,7 @@ def alikeness(logits: Logits, rows: Rows, head: Head) -> Scalar:
 
     Confident predictions count for more, as a corruption draws doubtful ones to a few classes.
     """
-    p = head.shares(logits) - 1 / logits.shape[-1]
-    lengths = jnp.linalg.norm(p, axis=-1)
-    own = rows.sum(lengths**2)
-    return (jnp.sum(rows.sum(p) ** 2) - own) / (rows.sum(lengths) ** 2 - own)
+    return rows.mean(alikeness_of_each(logits, rows, head))
 
 
 def variety(logits: Logits, rows: Rows, head: Head) -> Scalar:

@@ -22,7 +22,14 @@ from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.scenes import FEWEST_SCENES, shares_of_scenes, thumbnails
 from attent_jax.stats.early import SIGNATURE, signatures_of
-from attent_jax.stats.sample import SAMPLE, can_score_drift, check_sample, sample_in
+from attent_jax.stats.sample import (
+    SAMPLE,
+    Features,
+    can_score_drift,
+    check_sample,
+    nearest_clean,
+    sample_in,
+)
 
 Points = Float[Array, "images numbers"]
 
@@ -36,6 +43,8 @@ _PLACING_SCENES = 128  # only its first scenes place a shift, so that a slow cha
 _WIDEST = 2
 _GROUP = 8  # look-alikes that stand for one subject
 _CLEAN_GROUPS, _CLEAN_IMAGES = 0.99, 0.995  # the shares of them that stay within the limits
+# Clean batches of 16 stayed under these with eight models, even when made of look-alikes.
+_CLEAN_LOOK, _LOOK_BY_CHANCE, _SUBJECTS_LOOK = 0.05, 0.6, 3
 
 
 class Limits(NamedTuple):
@@ -104,13 +113,28 @@ def _shared(members: Float[Array, "groups members numbers"]) -> Float[Array, "gr
     return products / (_GROUP * (_GROUP - 1))
 
 
-def likeness_of(
-    features: Float[Array, "batch width"], statistics: SourceStatistics, rows: Rows
-) -> Scalar:
+def likeness_of(features: Features, statistics: SourceStatistics, rows: Rows) -> Scalar:
     """Returns the mean cosine between the features of two different images."""
     units = unit_length(features - sample_in(statistics).features.mean(axis=0))
     count = rows.count()
     return (jnp.sum(rows.sum(units) ** 2) - count) / jnp.maximum(count * (count - 1), 1)
+
+
+def common_look(features: Features, view: View, statistics: SourceStatistics, rows: Rows) -> Scalar:
+    """Returns a second score, from the features. Above 1, a varied batch has shifted.
+
+    A warp leaves early attention as it was, but gives unrelated images a look in common. Related
+    subjects have one too, but then so have the clean images that are nearest to them.
+    """
+    single = rows.where(view.shares == 1)  # frames of one scene are alike whatever the shift
+    ours, theirs = (
+        likeness_of(each, statistics, single)
+        for each in (features, nearest_clean(features, statistics))
+    )
+    limit = _CLEAN_LOOK + _LOOK_BY_CHANCE / jnp.maximum(single.count(), 1)
+    return (
+        (ours - _SUBJECTS_LOOK * jnp.maximum(theirs, 0)) / limit * (single.count() > FEWEST_SCENES)
+    )
 
 
 def calibrate(statistics: SourceStatistics) -> Limits:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Images, SourceStatistics
 from attent_jax.core.errors import InputError
+from attent_jax.core.quantities import unit_length
 from attent_jax.core.rows import Rows
 from attent_jax.stats.early import SIGNATURE
 from attent_jax.stats.merging import Entry
@@ -23,14 +24,29 @@ _FEWEST_IMAGES, _IMAGES_A_NUMBER = 32, 2  # in all, and for each number of a sig
 _TICKETS = 2**24  # whole numbers that float32 holds
 
 
+Features = Float[Array, "images width"]
+
+
 class Sample(NamedTuple):
     signatures: Float[Array, "images numbers"]
-    features: Float[Array, "images width"]
+    features: Features
 
 
 def sample_in(statistics: SourceStatistics) -> Sample:
     rows, numbers = statistics[SAMPLE][:, 1:], statistics[SIGNATURE].shape[1]
     return Sample(rows[:, :numbers], rows[:, numbers:])
+
+
+def cosines_with(clean: Features, features: Features) -> Float[Array, "images clean"]:
+    """Returns each image's cosine to each clean one, about the clean ones' mean."""
+    ours, theirs = (unit_length(each - clean.mean(axis=0)) for each in (features, clean))
+    return jnp.dot(ours, theirs.T, precision="highest")
+
+
+def nearest_clean(features: Features, statistics: SourceStatistics) -> Features:
+    """Returns, for each image, the features of the sample's image that is nearest to it."""
+    clean = jnp.asarray(sample_in(statistics).features)
+    return clean[cosines_with(clean, features).argmax(axis=1)]
 
 
 def _fewest_images(statistics: Mapping[str, Array | np.ndarray]) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from attent_jax.core.schemas import read_json, schema
 from attent_jax.core.settings import PATH_SETTINGS, flag_of
-from attent_jax.stored.migrations import migrated_job
+from attent_jax.stored.migrations import migrated_job, under_todays_auto
 
 # Paths may move, and their fingerprints stand for them. Skipping changes no step that succeeded.
 _NOT_COMPARED = {*PATH_SETTINGS, "skip_unreadable"}
@@ -51,7 +51,7 @@ def read_job(mark: Path, layout: Layout) -> dict[str, Any]:
 def _other_settings(theirs: Mapping[str, Any], ours: Job) -> dict[str, tuple[Any, Any]]:
     """Returns their value and ours, for each setting that differs."""
     own = json.loads(json.dumps(ours.settings))  # as it would be stored
-    stored = theirs["settings"]
+    stored = under_todays_auto(theirs["settings"], own)
     pairs = {name: (stored.get(name), own.get(name)) for name in own | stored}
     found = {name: x for name, x in pairs.items() if name not in _NOT_COMPARED and x[0] != x[1]}
     # Another method has other defaults throughout, and naming those would hide the cause.

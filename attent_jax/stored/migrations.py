@@ -1,11 +1,12 @@
 """Bringing what an earlier release wrote into today's form, as it is read."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from attent_jax.core.paths import copy_files, files_under, local_copy, temporary_folder
+from attent_jax.core.recipes import RECIPES
 from attent_jax.core.states import plain_name
 
 # Each wrapper was told only by its fields.
@@ -34,6 +35,8 @@ _BEFORE_IT_WAS_A_FLAG = {
     "eata": {"eata_margin": 0.05},
     "foa": {"foa_weight": 0.4},
 }
+# The defaults of the second release's `auto` that have changed since. It had no `--pace`.
+_EARLIER_AUTO = {"method": "zerosiam", "lr": 0.002, "predictor_rate": 0.1, "confidence_power": 1.0}
 _RESULT_DEFAULTS = {"head": "softmax", "confidence_is_probability": True, "labels_in_doubt": False}
 
 
@@ -44,6 +47,23 @@ def migrated_job(stored: dict[str, Any]) -> dict[str, Any]:
         for name, value in _BEFORE_IT_WAS_A_FLAG.get(part, {}).items():
             settings.setdefault(name, value)
     return stored
+
+
+def is_of_earlier_auto(settings: Mapping[str, Any]) -> bool:
+    return settings.get("recipe") == "auto" and not {"pace", "pixelwise"} & settings.keys()
+
+
+def under_todays_auto(stored: Mapping[str, Any], ours: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Lets work that took the earlier `auto`'s defaults go on where `ours` takes today's."""
+    if not is_of_earlier_auto(stored):
+        return stored
+    today = {"confidence_power": 0.0} | RECIPES["auto"].defaults
+    upgraded = {
+        name: today[name]
+        for name, earlier in _EARLIER_AUTO.items()
+        if (stored.get(name), ours.get(name)) == (earlier, today[name])
+    }
+    return {**stored, **upgraded, "pace": ours.get("pace")}
 
 
 def migrated_header(header: dict[str, Any]) -> dict[str, Any]:

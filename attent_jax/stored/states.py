@@ -12,9 +12,10 @@ from attent_jax.core.errors import unreadable
 from attent_jax.core.schemas import check_version, parse_json
 from attent_jax.core.states import named_arrays
 from attent_jax.core.storage import read_npz, replacing
-from attent_jax.stored.migrations import migrated_header, names_in_version_1
+from attent_jax.stored.migrations import is_of_earlier_auto, migrated_header, names_in_version_1
 
 FORMAT_VERSION = 2
+_LOSS_WEIGHTS = "method/loss_weights"
 
 Totals = dict[str, np.ndarray]  # whatever a command adds up on the host
 
@@ -37,9 +38,12 @@ def read_state_header(path: Path, fix: str) -> dict[str, Any]:
 def read_state(path: Path, initial: Any, fix: str) -> tuple[Any, Totals]:
     """Returns the state and the totals. The state is on the devices that `initial` is on."""
     arrays, leaves = read_npz(path, fix), []
-    if read_state_header(path, fix)["format_version"] == 1:
+    header, named = read_state_header(path, fix), named_arrays(initial)
+    if header["format_version"] == 1:
         arrays |= {f"state/{new}": arrays[old] for new, old in names_in_version_1(arrays).items()}
-    for name, like in named_arrays(initial).items():
+    if is_of_earlier_auto(header.get("settings", {})) and _LOSS_WEIGHTS in named:
+        arrays[f"state/{_LOSS_WEIGHTS}"] = np.asarray(named[_LOSS_WEIGHTS])  # it had one loss less
+    for name, like in named.items():
         values = arrays.get(f"state/{name}")
         if values is None or (values.shape, values.dtype) != (like.shape, like.dtype):
             raise unreadable(path, f"it has no {name} of the shape {like.shape}", fix)

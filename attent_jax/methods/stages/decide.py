@@ -54,6 +54,10 @@ class Decide(Stage):
         likeness = drift.likeness_of(source.features, now.frozen.statistics, rows)
         allowing = drift.score(view, limits.for_likeness(likeness))
         adapting &= was_adapting | scene.is_same | (allowing > 1)
+        # They can also show a shift that the attention does not. A batch that was not run is
+        # adapted to in any case.
+        look = drift.common_look(source.features, view, now.frozen.statistics, rows)
+        adapting |= (look > 1) & ~scene.is_same
 
         has_more_to_learn = (shift.images_learnt < self.learn_for) | (self.learn_for == 0)
         can_learn = view.has_variety & ~scene.is_same & bool(shift.weights) & has_more_to_learn

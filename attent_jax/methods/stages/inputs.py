@@ -11,7 +11,7 @@ from attent_jax.core.contracts import Outputs, Scalar, Weights
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.chain import Done, Inner, Now, Stage
-from attent_jax.methods.evidence import agreement, familiarity
+from attent_jax.methods.evidence import agreement, familiarity, scatter
 from attent_jax.methods.recolouring import WINDOW, Vectors, pooled, transport
 from attent_jax.methods.stages.decide import pass_if
 from attent_jax.methods.stages.reports import Answer, Decision, Drift, Flag, Recalled, Scene, Shift
@@ -146,12 +146,14 @@ class FitMap(_Mapping):
         return _only_if(is_used, fitted)
 
 
-def _merit(outputs: Outputs, now: Now) -> Float[Array, "batch"]:
-    """Returns what a map must raise. A scene that was seen clean has an answer to come back to."""
-    scene = now.reports[Scene]
-    clean = jnp.vstack([sample_in(now.frozen.statistics).features, scene.past.features])
-    with_past = agreement(outputs.logits, head_of(now.model), scene.past.answer)
-    return jnp.where(scene.is_same, with_past, familiarity(outputs.features, clean))
+def _merit(source: Outputs, mapped: Outputs, now: Now) -> Float[Array, "batch"]:
+    """Returns what the map did for each image. A scene seen clean has an answer to come back to."""
+    (past, is_same, *_), head = now.reports[Scene], head_of(now.model)
+    clean = jnp.vstack([sample_in(now.frozen.statistics).features, past.features])
+    before, after = (agreement(each.logits, head, past.answer) for each in (source, mapped))
+    nearer = familiarity(mapped.features, clean) - familiarity(source.features, clean)
+    scattered = scatter(source.logits, mapped.logits, now.batch.rows, head)
+    return jnp.where(is_same, after - before, nearer - scattered)
 
 
 class TryMap(Stage):
@@ -172,7 +174,7 @@ class TryMap(Stage):
         weights = now.frozen.weights | choose(tries, inner.source_weights(now), shift.weights)
         mapped = pass_if(tries | (adapting & ~learns), now, lambda: model(weights, images))
 
-        changes, shares = _merit(mapped, now) - _merit(source, now), now.reports[Drift].view.shares
+        changes, shares = _merit(source, mapped, now), now.reports[Drift].view.shares
         evidence = choose(tries, shift.evidence.added(changes, shares, rows), shift.evidence)
         recolours = adapting & evidence.favours_the_map
         answer = Answer(choose(recolours | (adapting & ~tries), mapped, source))

@@ -16,6 +16,7 @@ from attent_jax.methods.stages.reports import Decision, Drift, Recalled, Scene, 
 from attent_jax.stats.early import PATCHES, SIGNATURE
 
 _REMEMBERED = 4
+_SCENES_OF_A_BATCH = 16
 
 
 class Memory(NamedTuple):
@@ -41,9 +42,10 @@ class Memory(NamedTuple):
         shifts = self.shifts
         gaps = jnp.linalg.norm(shifts.position - view.position, axis=1)
         # Without variety the reach is wide, so a shift must also be nearer than the source is.
-        usual = jnp.minimum(
-            reach(limits.aside, view.scenes, shifts.scenes), jnp.linalg.norm(view.position)
-        )
+        # A faint shift's place is still rough after one batch, and that must not count against it.
+        roughness = 1 / jnp.maximum(shifts.scenes, _SCENES_OF_A_BATCH)
+        from_source = jnp.sqrt(jnp.sum(view.position**2) + roughness)
+        usual = jnp.minimum(reach(limits.aside, view.scenes, shifts.scenes), from_source)
         is_near = gaps < jnp.where(of_own_past, limits.between_subjects, usual)
         fits = is_near & (shifts.number > 0) & (shifts.of_own_past == of_own_past)
         nearest = jnp.where(fits, gaps, jnp.inf).argmin()
