@@ -43,10 +43,10 @@ def accuracy(model, streams, method="source"):
     return f"{np.mean([right(model, x, method) for x in streams]):.1f}"
 
 
-def agreement(model, stream, method="auto"):
-    return (
-        f"{100 * np.mean(answers(model, stream, method) == answers(model, stream, 'source')):.1f}"
-    )
+def at_rest(model, stream, method="auto"):
+    """At rest, the source model answers."""
+    adapting = saved(model, stream, method)["steps"]["adapting"]
+    return f"{np.sum(adapting == 0)} of {len(adapting)}"
 
 
 def one_stream(model, stream):
@@ -107,13 +107,10 @@ def cycles():
     )
 
 
-def harm():
-    """Lists each single stream that lost two standard errors."""
-    runs = {run[:2] for part in plan.PARTS.values() for run in part if "camera" not in run[1]}
-    found = {run: if_run(changes, run[0], [run[1]]) for run in sorted(runs)}
+def harm(streams):
+    """Lists each single stream that lost two standard errors, among those that have been run."""
+    found = {run: if_run(changes, run[0], [run[1]]) for run in streams}
     made = {run: each[0] for run, each in found.items() if len(each)}
-    if len(made) < len(runs) / 2:  # a count of a few streams would flatter
-        raise NotRunError
     harmed = [
         f"{model}, {stream}: {signed(each)}"
         for (model, stream), each in made.items()
@@ -122,42 +119,40 @@ def harm():
     return "; ".join([f"{len(harmed)} of {len(made)}", *harmed])
 
 
+def real_shifts():
+    each = [changes(model, [x])[0] for model, x in plan.REAL.values() if "sorted" not in x]
+    error = np.linalg.norm([x.std(ddof=1) / len(x) ** 0.5 for x in each]) / len(each)
+    return f"{np.mean([x.mean() for x in each]):+.1f} ± {error:.1f}"
+
+
 def row(*figures):
     """Each figure is a function and its arguments."""
     return lambda: [if_run(*figure) for figure in figures]
 
 
 def main():
-    four, short = plan.shuffled(plan.FOUR, 512), plan.shuffled(plan.FOUR, 256)
-    severe, mild = plan.shuffled(plan.SEVERE, 512), plan.shuffled(plan.MILD, 128)
+    four = plan.shuffled(plan.FOUR, 256)
     groups = [
-        ("vit-b", "severe", severe),
-        ("vit-b", "four", four),
-        ("vit-b", "mild", mild),
-        ("augreg2", "four", four),
-        ("siglip", "four", short),
-        ("vit-s", "four", short),
+        ("vit-b", "severe", plan.shuffled(plan.SEVERE, 256)),
+        ("vit-b", "severe and longer", plan.shuffled(plan.SEVERE, 512)),
+        *((model, "four", four) for model in ("augreg2", "siglip", "vit-s")),
         ("vit-s", "sorted", plan.SORTED),
         ("vit-s", "skewed", plan.SKEWED),
         ("vit-s", "mixed", [plan.MIXED]),
-        ("vit-s", "mild", mild),
+        ("vit-s", "mild", plan.shuffled(plan.MILD, 128)),
         *((model, name, [stream]) for name, (model, stream) in plan.REAL.items()),
     ]
     means = {f"{m}, {name}": row((accuracy, m, x), (gain, m, x)) for m, name, x in groups}
     write_table("auto_gains", ("streams", "source", "gain"), means)
     each = {f"{m}, {x}": partial(one_stream, m, x) for m, _, streams in groups for x in streams}
     write_table("auto_streams", ("stream", "source", "gain", "auto", "at rest", "recoloured"), each)
-    models = ("vit-b", "vit-s", "augreg2", "siglip")
-    clean = {m: row(*((agreement, m, x) for x in plan.CLEAN)) for m in models}
-    write_table("auto_clean", ("same answers as the source", *plan.CLEAN), clean)
+    clean = {m: row(*((at_rest, m, x) for x in plan.CLEAN)) for m in plan.CLEAN_MODELS}
+    write_table("auto_clean", ("batches at rest", *plan.CLEAN), clean)
 
     figures = {
-        "harmed streams": (harm,),
-        "same answers on clean PACS photos": (agreement, "dinov2-pacs", "photos clean 336"),
-        **{
-            f"same answers with no gate, {x}": (agreement, "vit-s", x, "no gate")
-            for x in plan.CLEAN[:2]
-        },
+        "harmed streams": (harm, [(m, x) for m, _, streams in groups for x in streams]),
+        "the four real shifts": (real_shifts,),
+        "batches at rest on clean PACS photos": (at_rest, "dinov2-pacs", plan.CLEAN_PACS),
         "rare images of the skewed streams": (rare_images,),
         "cameras, answers won back": (won_back, plan.CAMERAS),
         **{
@@ -169,25 +164,20 @@ def main():
         f"cameras harmed, of {len(plan.CAMERAS)}": (worse_cameras,),
         "visitors, gain": (by_scene, plan.VISITORS),
         "a return, against the first visit": (after_return, plan.RETURNS),
-        "two returns": (after_return, plan.RETURNS[:2]),
-        "two returns with no memory": (after_return, plan.RETURNS[:2], "no memory"),
-        "sorted noise, always the map": (gain, "vit-s", plan.SORTED[:1], "always the map"),
-        "skewed fog, no gradient": (gain, "vit-s", plan.SKEWED[2:3], "no gradient"),
-        "skewed fog, no map": (gain, "vit-s", plan.SKEWED[2:3], "no map"),
-        "tuning streams, equal weights": (gain, "vit-s", plan.TUNED_ON, "equal weights", "whole"),
+        "a return with no memory": (after_return, plan.RETURNS, "no memory"),
         "the long stream": (cycles,),
-        "one image at a time": (gain, "vit-s", short, "one at a time"),
+        "one image at a time": (gain, "vit-s", four, "one at a time"),
     }
     write_table("auto_feeds", ("figure", "value"), {name: row(x) for name, x in figures.items()})
 
-    def compared(methods, over):
-        return {x: row(*((gain, m, [s], x, over) for m, s in plan.COMPARED)) for x in methods}
-
-    streams = [f"{model}, {stream}" for model, stream in plan.COMPARED]
-    rivals = compared(("auto", "fast", "zerosiam", "spa", "paced", "whole"), "source")
-    write_table("auto_others", ("gain of", *streams), rivals)
-    parts = ("no gradient", "equal weights", "with attent", "no map", "always the map")
-    write_table("auto_ablation", ("change from the whole", *streams), compared(parts, "whole"))
+    methods = ("auto", "fast", "zerosiam", "spa")
+    rivals = {x: row(*((gain, m, [s], x) for m, s in plan.COMPARED)) for x in methods}
+    write_table("auto_others", ("gain of", *(f"{m}, {x}" for m, x in plan.COMPARED)), rivals)
+    ablations = {
+        f"{name}: {m}, {x}": row((gain, m, [x], name, "auto"))
+        for name, (m, x) in plan.ABLATIONS.items()
+    }
+    write_table("auto_ablation", ("variant and stream", "change from auto"), ablations)
 
 
 if __name__ == "__main__":

@@ -117,6 +117,23 @@ def test_a_map_that_takes_the_features_further_away_is_not_used(world):
         np.testing.assert_allclose(logits, plain_outputs(world.model, images).logits, atol=1e-3)
 
 
+@pytest.mark.slow
+def test_a_shift_that_only_the_features_show_is_adapted_to(world):
+    """Moving the final LayerNorm's bias leaves the attention as it was."""
+    model, frozen = load(world.model, stats=world.stats)
+    clean = np.asarray(frozen.statistics["sample"])[:, -16:]
+    look = np.linalg.eigh(np.cov(clean.T))[1][:, 0] * clean.var(axis=0).sum() ** 0.5
+    moved = {"final_norm/bias": frozen.weights["final_norm/bias"] + look.astype(np.float32)}
+    method = make_method(model, "source", drift="auto")
+    step, state = jax.jit(method.step), method.init(frozen)
+    first, second = map(Batch.of, np.split(scenes(32, seed=3), 2))
+
+    assert not step(frozen, state, first)[1].metrics["adapting"]
+    for batch in (first, second):
+        state, info = step(frozen._replace(weights=frozen.weights | moved), state, batch)
+        assert info.metrics["drift"] < 1 and info.metrics["adapting"]
+
+
 def test_the_example_of_a_new_stage(world, monkeypatch):
     guide = (Path(__file__).parent.parent / "CONTRIBUTING.md").read_text("utf-8")
     [(path, code)] = re.findall(r"```python\n# (\S+)\.py\n(.*?)```", guide, re.S)

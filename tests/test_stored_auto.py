@@ -101,7 +101,8 @@ def test_an_adapter_of_the_old_default_goes_on_once_its_method_is_named():
 
 @pytest.mark.slow
 def test_a_fitted_head_adapts_with_its_own_sample(attent):
-    attent("adapt", "--data", "in-a-shift.npz", "--model", "fitted", "--out", "run")
+    flags = as_flags(AS_THEN).split()
+    attent("adapt", "--data", "in-a-shift.npz", "--model", "fitted", "--out", "run", *flags)
     assert_as_then(figures_in(Path("run")), "fitted")
 
 
