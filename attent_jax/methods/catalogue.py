@@ -134,7 +134,7 @@ LOSSES = {
         "match the features' moments, and each class's mean", "Kojima, Matsuo and Iwasawa 2022", cfa
     ),
     "align": Listed(
-        "on varied batches, match the sample's features and keep the classes diverse",
+        "on varied batches, match the nearest clean images and keep the classes diverse",
         "after Kojima, Matsuo and Iwasawa 2022",
         align,
     ),

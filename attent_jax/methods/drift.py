@@ -132,9 +132,8 @@ def common_look(features: Features, view: View, statistics: SourceStatistics, ro
         for each in (features, nearest_clean(features, statistics))
     )
     limit = _CLEAN_LOOK + _LOOK_BY_CHANCE / jnp.maximum(single.count(), 1)
-    return (
-        (ours - _SUBJECTS_LOOK * jnp.maximum(theirs, 0)) / limit * (single.count() > FEWEST_SCENES)
-    )
+    unexplained = ours - _SUBJECTS_LOOK * jnp.maximum(theirs, 0)
+    return jnp.where(single.count() > FEWEST_SCENES, unexplained / limit, 0)
 
 
 def calibrate(statistics: SourceStatistics) -> Limits:

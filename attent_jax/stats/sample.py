@@ -23,7 +23,6 @@ SAMPLE_IMAGES = 1024  # at the most
 _FEWEST_IMAGES, _IMAGES_A_NUMBER = 32, 2  # in all, and for each number of a signature
 _TICKETS = 2**24  # whole numbers that float32 holds
 
-
 Features = Float[Array, "images width"]
 
 
