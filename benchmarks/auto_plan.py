@@ -63,6 +63,7 @@ RETURNS = [
 ]
 CYCLE, CYCLES = " + ".join(shuffled([*FOUR, "clean"], 500)), 8
 LONG = " + ".join([CYCLE] * CYCLES)
+RIVALS = ("fast", "zerosiam", "spa")
 COMPARED = [
     ("vit-s", shuffled(FOUR, 256)[0]),
     ("vit-s", SORTED[1]),
@@ -85,10 +86,6 @@ def runs(model, streams, methods=("source", "auto")):
     return list(product([model], streams, methods))
 
 
-def beside(*methods):
-    return [(model, stream, method) for method in methods for model, stream in COMPARED]
-
-
 # The estimate of a run's gain is fitted on these, which share no photo with any other stream.
 _EXTRA = ["speckle_noise:5", "gaussian_blur:5", "spatter:5", "saturate:3"]
 _TUNING = [f"shuffled-{512 + 64 * n} {name} 192" for n, name in enumerate(_EXTRA)]
@@ -105,7 +102,7 @@ PARTS = {
     "real": [run for model, stream in REAL.values() for run in runs(model, [stream])],
     "feeds": runs("vit-s", [*SKEWED, *SORTED, MIXED]),
     "main": runs("vit-b", shuffled(SEVERE, 256)),
-    "augreg2": runs("augreg2", shuffled(FOUR, 256)),
+    "augreg2": runs("augreg2", shuffled(FOUR, 128)),
     "siglip": runs("siglip", shuffled(FOUR, 256)),
     "shuffled": runs("vit-s", shuffled(FOUR, 256)),
     **{f"clean {model}": runs(model, CLEAN, ["auto"]) for model in CLEAN_MODELS},
@@ -117,7 +114,7 @@ PARTS = {
     "mild": runs("vit-s", shuffled(MILD, 128)),
     "long": [("vit-s", LONG, "auto"), ("vit-s", CYCLE, "source")],
     "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
-    "others": beside("fast", "zerosiam", "spa"),
+    "others": [(model, stream, method) for method in RIVALS for model, stream in COMPARED],
     "risky": runs("vit-s", SORTED, ["tent"])
     + runs("vit-s", [SORTED[0], SKEWED[1], SKEWED[3]], ["cfa"])
     + runs("vit-s", shuffled(FOUR[2:], 256), ["hot tent"])

@@ -135,7 +135,9 @@ def main():
     groups = [
         ("vit-b", "severe", plan.shuffled(plan.SEVERE, 256)),
         ("vit-b", "severe and longer", plan.shuffled(plan.SEVERE, 512)),
-        *((model, "four", four) for model in ("augreg2", "siglip", "vit-s")),
+        ("augreg2", "four", plan.shuffled(plan.FOUR, 128)),
+        ("siglip", "four", four),
+        ("vit-s", "four", four),
         ("vit-s", "sorted", plan.SORTED),
         ("vit-s", "skewed", plan.SKEWED),
         ("vit-s", "mixed", [plan.MIXED]),
@@ -170,8 +172,7 @@ def main():
     }
     write_table("auto_feeds", ("figure", "value"), {name: row(x) for name, x in figures.items()})
 
-    methods = ("auto", "fast", "zerosiam", "spa")
-    rivals = {x: row(*((gain, m, [s], x) for m, s in plan.COMPARED)) for x in methods}
+    rivals = {x: row(*((gain, m, [s], x) for m, s in plan.COMPARED)) for x in plan.RIVALS}
     write_table("auto_others", ("gain of", *(f"{m}, {x}" for m, x in plan.COMPARED)), rivals)
     ablations = {
         f"{name}: {m}, {x}": row((gain, m, [x], name, "auto"))
