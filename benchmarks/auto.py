@@ -32,7 +32,7 @@ from attent_jax.core.settings import DEFAULT_MODEL, ModelSettings
 from attent_jax.data import imagenet
 from attent_jax.engine.compiling import tuned_jit
 from attent_jax.methods import drift, evidence
-from attent_jax.methods.stages import camera, recall
+from attent_jax.methods.stages import camera, inputs, prior, recall
 
 _ON_THE_HUB = {
     "vit-b": DEFAULT_MODEL,
@@ -51,7 +51,8 @@ _KEPT_LOGITS = 8
 _PATCHES = {
     "always the map": lambda: patch.object(evidence.Evidence, "favours_the_map", np.True_),
     "no map": lambda: patch.object(evidence.Evidence, "favours_the_map", np.False_),
-    "no scatter": lambda: patch.object(evidence, "_SCATTER_WEIGHT", 0),
+    "full sharpening": lambda: patch.object(inputs, "_SHARPENING", 1),
+    "no prior": lambda: patch.object(prior, "with_prior", lambda logits, _: logits),
     "no common look": lambda: patch.object(drift, "_CLEAN_LOOK", np.inf),
     "no memory": lambda: patch.object(recall, "_REMEMBERED", 1),
     "no own past": lambda: patch.object(camera, "_SAME_SCENE", 2),

@@ -135,7 +135,7 @@ def main():
     groups = [
         ("vit-b", "severe", plan.shuffled(plan.SEVERE, 256)),
         ("vit-b", "severe and longer", plan.shuffled(plan.SEVERE, 512)),
-        ("augreg2", "four", plan.shuffled(plan.FOUR, 128)),
+        ("augreg2", "four", four),
         ("siglip", "four", four),
         ("vit-s", "four", four),
         ("vit-s", "sorted", plan.SORTED),

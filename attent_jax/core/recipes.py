@@ -29,11 +29,11 @@ RECIPES = {
             "method": "zerosiam+align",
             **_GUARDED,
             "drift": "auto",
-            "learn_for": 256,
+            "learn_for": 128,
             "momentum": 0.5,
-            "lr": 0.007,
+            "lr": 0.012,
             "pace": "relative",
-            "predictor_rate": 0.03,
+            "predictor_rate": 0.02,
         }
     ),
 }

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Logits, Scalar
 from attent_jax.core.rows import Rows
@@ -12,20 +11,15 @@ from attent_jax.models.heads.head import Head
 _VARIED, _NARROW = 0.03, 0.2
 
 
-def alikeness_of_each(logits: Logits, rows: Rows, head: Head) -> Float[Array, "batch"]:
-    """Returns each image's part in `alikeness`, which is their mean."""
-    p = head.shares(logits) - 1 / logits.shape[-1]
-    lengths = jnp.linalg.norm(p, axis=-1)
-    with_others = jnp.sum(p * (rows.sum(p) - p), axis=-1)
-    return rows.count() * with_others / (rows.sum(lengths) ** 2 - rows.sum(lengths**2))
-
-
 def alikeness(logits: Logits, rows: Rows, head: Head) -> Scalar:
     """Returns the mean cosine between two images' predictions, each less the uniform one.
 
     Confident predictions count for more, as a corruption draws doubtful ones to a few classes.
     """
-    return rows.mean(alikeness_of_each(logits, rows, head))
+    p = head.shares(logits) - 1 / logits.shape[-1]
+    lengths = jnp.linalg.norm(p, axis=-1)
+    with_itself = rows.sum(lengths**2)
+    return (jnp.sum(rows.sum(p) ** 2) - with_itself) / (rows.sum(lengths) ** 2 - with_itself)
 
 
 def variety(logits: Logits, rows: Rows, head: Head) -> Scalar:

@@ -113,27 +113,11 @@ def _shared(members: Float[Array, "groups members numbers"]) -> Float[Array, "gr
     return products / (_GROUP * (_GROUP - 1))
 
 
-def likeness_of(features: Features, statistics: SourceStatistics, rows: Rows) -> Scalar:
+def _likeness(features: Features, statistics: SourceStatistics, rows: Rows) -> Scalar:
     """Returns the mean cosine between the features of two different images."""
     units = unit_length(features - sample_in(statistics).features.mean(axis=0))
     count = rows.count()
     return (jnp.sum(rows.sum(units) ** 2) - count) / jnp.maximum(count * (count - 1), 1)
-
-
-def common_look(features: Features, view: View, statistics: SourceStatistics, rows: Rows) -> Scalar:
-    """Returns a second score, from the features. Above 1, a varied batch has shifted.
-
-    A warp leaves early attention as it was, but gives unrelated images a look in common. Related
-    subjects have one too, but then so have the clean images that are nearest to them.
-    """
-    single = rows.where(view.shares == 1)  # frames of one scene are alike whatever the shift
-    ours, theirs = (
-        likeness_of(each, statistics, single)
-        for each in (features, nearest_clean(features, statistics))
-    )
-    limit = _CLEAN_LOOK + _LOOK_BY_CHANCE / jnp.maximum(single.count(), 1)
-    unexplained = ours - _SUBJECTS_LOOK * jnp.maximum(theirs, 0)
-    return jnp.where(single.count() > FEWEST_SCENES, unexplained / limit, 0)
 
 
 def calibrate(statistics: SourceStatistics) -> Limits:
@@ -194,11 +178,28 @@ def reach(aside: Scalar | float, *scenes: Scalar) -> Scalar:
     return jnp.sqrt(sum(aside**2 + CHANCE / jnp.maximum(count, 1) for count in scenes))
 
 
-def score(view: View, limits: Limits) -> Scalar:
+def score(view: View, limits: Limits, look: Scalar | float = 0) -> Scalar:
     """Returns the drift score. Above 1, the batch has shifted."""
     aside = jnp.linalg.norm(view.position) / reach(limits.aside, view.scenes)
     chance = (limits.far_image - limits.far_subject) / jnp.sqrt(jnp.maximum(view.scenes, 1))
-    return jnp.maximum(aside * view.has_variety, view.distance / (limits.far_subject + chance))
+    far = view.distance / (limits.far_subject + chance)
+    return jnp.maximum(jnp.hypot(aside, look) * view.has_variety, far)
+
+
+def score_with_features(
+    view: View, limits: Limits, features: Features, statistics: SourceStatistics, rows: Rows
+) -> Scalar:
+    """Returns the score once the whole forward pass has shown how alike the images are.
+
+    Related subjects are alike, and so are the clean images that are nearest to them. That widens
+    the limits. Likeness that those clean images lack is a common look, which a warp gives to
+    unrelated images while it hardly moves their attention. That adds to the score.
+    """
+    nearest = nearest_clean(features, statistics)
+    ours, theirs = (_likeness(each, statistics, rows) for each in (features, nearest))
+    look = jnp.maximum(ours - _SUBJECTS_LOOK * jnp.maximum(theirs, 0), 0)
+    clean_look = _CLEAN_LOOK + _LOOK_BY_CHANCE / jnp.maximum(view.scenes, 1)
+    return score(view, limits.for_likeness(jnp.minimum(ours, theirs)), look / clean_look)
 
 
 def score_of(batch: Batch, signatures: Points, statistics: SourceStatistics) -> Scalar:

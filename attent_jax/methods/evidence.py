@@ -3,10 +3,6 @@
 The map undoes fog and blur, and ruins a sketch. It brings the attention nearer to the source's in
 both cases. What tells them apart is whether it brings each image's features nearer to those of some
 clean image. The logits are no guide: a shift can push them far towards a wrong class.
-
-A feed of one subject can fool that test, because the map may turn some of its images into another
-familiar subject. The answers then agree less with each other than they did, and that counts against
-the map.
 """
 
 from typing import NamedTuple
@@ -17,29 +13,16 @@ from jaxtyping import Array, Bool, Float
 
 from attent_jax.core.contracts import Logits, Scalar
 from attent_jax.core.rows import Rows
-from attent_jax.losses.variety import alikeness_of_each
 from attent_jax.models.heads.head import Head
 from attent_jax.stats.sample import Features, cosines_with
 
 _FEWEST_SCENES = 7.5  # that can settle it; not whole, so rounding cannot matter
 _DECISIVE = 3  # standard errors
-_SCATTER_WEIGHT = 2  # beside the change in familiarity
 
 
 def familiarity(features: Features, clean: Features) -> Float[Array, "images"]:
     """Returns each image's cosine to the nearest clean one, about the clean ones' mean."""
     return cosines_with(clean, features).max(axis=1)
-
-
-def scatter(source: Logits, mapped: Logits, rows: Rows, head: Head) -> Float[Array, "images"]:
-    """Returns how much the map has lowered each answer's agreement with the others of its batch.
-
-    That counts as far as they are still alike. A map that frees a varied feed from one wrong class
-    lowers it too, but leaves the answers varied. A rise earns nothing, as a collapse brings one.
-    """
-    before, after = (alikeness_of_each(logits, rows, head) for logits in (source, mapped))
-    counts = (rows.mean(before) > rows.mean(after)) & (rows.mean(after) > 0)
-    return jnp.where(counts, _SCATTER_WEIGHT * rows.mean(after) * (before - after), 0)
 
 
 def outcomes(logits: Logits, head: Head) -> Float[Array, "images outcomes"]:

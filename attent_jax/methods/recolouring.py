@@ -44,6 +44,24 @@ def transport(
         return linear - identity, source[0] - stream[0] @ linear
 
 
+def tempered_transport(
+    stream: MeanAndCovariance, source: MeanAndCovariance, shrinkage: float, sharpening: Scalar
+) -> tuple[Matrix, Float[Array, "width"]]:
+    """Returns a map that goes only this share of the way where `transport` would sharpen.
+
+    Each patch is sharpened alone, which leaves seams, and some models mind those more than the
+    blur. Weakening noise makes none, and neither does raising the whole contrast, so both stay.
+    """
+    kernel, _ = transport(stream, source, shrinkage)
+    identity = jnp.eye(len(kernel))
+    contrast = jnp.sqrt(jnp.maximum(jnp.trace(source[1:]) / jnp.trace(stream[1:]), 1))
+    with jax.default_matmul_precision("highest"):
+        gains, directions = jnp.linalg.eigh(identity + kernel)
+        gains -= (1 - sharpening) * jnp.maximum(gains - contrast, 0)
+        linear = (directions * gains) @ directions.T
+        return linear - identity, source[0] - stream[0] @ linear
+
+
 def pooled(
     old: MeanAndCovariance, vectors: Vectors, rows: Rows, total: Scalar
 ) -> MeanAndCovariance:

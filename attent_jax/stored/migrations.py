@@ -37,6 +37,7 @@ _BEFORE_IT_WAS_A_FLAG = {
 }
 # The defaults of the second release's `auto` that have changed since. It had no `--pace`.
 _EARLIER_AUTO = {"method": "zerosiam", "lr": 0.002, "predictor_rate": 0.1, "confidence_power": 1.0}
+_EARLIER_AUTO |= {"learn_for": 256}
 _RESULT_DEFAULTS = {"head": "softmax", "confidence_is_probability": True, "labels_in_doubt": False}
 
 

@@ -16,6 +16,7 @@ from attent_jax.stored.migrations import is_of_earlier_auto, migrated_header, na
 
 FORMAT_VERSION = 2
 _LOSS_WEIGHTS = "method/loss_weights"
+_SINCE_THE_SECOND_RELEASE = "auto/usual/"  # in a file that lacks it, it starts anew
 
 Totals = dict[str, np.ndarray]  # whatever a command adds up on the host
 
@@ -45,6 +46,8 @@ def read_state(path: Path, initial: Any, fix: str) -> tuple[Any, Totals]:
         arrays[f"state/{_LOSS_WEIGHTS}"] = np.asarray(named[_LOSS_WEIGHTS])  # it had one loss less
     for name, like in named.items():
         values = arrays.get(f"state/{name}")
+        if values is None and name.startswith(_SINCE_THE_SECOND_RELEASE):
+            values = np.asarray(like)
         if values is None or (values.shape, values.dtype) != (like.shape, like.dtype):
             raise unreadable(path, f"it has no {name} of the shape {like.shape}", fix)
         leaves.append(jax.device_put(values, like.sharding if like.committed else None))

@@ -10,6 +10,7 @@ from attent_jax.methods.stages.camera import Camera
 from attent_jax.methods.stages.decide import Decide
 from attent_jax.methods.stages.detect import Detect
 from attent_jax.methods.stages.inputs import FitMap, TryMap
+from attent_jax.methods.stages.prior import FollowPrior
 from attent_jax.methods.stages.recall import Recall
 from attent_jax.methods.stages.weights import LearnShift
 
@@ -20,6 +21,7 @@ def stages(settings: MethodSettings) -> list[Stage | None]:
         Camera(),  # Does it show a fixed camera's scene, and has that moved from its own past?
         Recall(),  # Which shift is it: one of the last four, or a new one?
         Decide(settings.learn_for),  # Rest or adapt? If it adapts: try the map? Learn?
+        FollowPrior(),  # Afterwards, favour a class that has just become more frequent.
         FitMap(),  # Fit the map that gives this shift's patches the clean mean and covariance.
         TryMap(),  # Use that map only if it makes the images more like clean ones.
         LearnShift(),  # Answer and take a gradient step, from this shift's weights.

@@ -22,10 +22,10 @@ def pass_if(condition: Flag, now: Now, run: Callable[[], Outputs]) -> Outputs:
     return jax.lax.cond(condition, run, lambda: zeros)
 
 
-def seems_shifted(was_adapting: Flag, score: Scalar, scene: Scene, recalled: Recalled) -> Flag:
+def goes_on(was_adapting: Flag, score: Scalar, scene: Scene, recalled: Recalled) -> Flag:
     """Once it adapts, it goes on while the shift is the same, or a score near 1 would flicker."""
-    goes_on = was_adapting & ~recalled.is_switch & ~scene.is_same
-    return goes_on | (jnp.where(scene.is_same, scene.score, score) > 1)
+    still = jnp.where(scene.is_same, scene.score > 1, ~recalled.is_switch | (score > 1))
+    return was_adapting & still
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,22 @@ class Decide(Stage):
     def step(self, was_adapting: Flag, now: Now, inner: Inner) -> tuple[Flag, Done]:
         view, limits, score, partway = now.reports[Drift]
         scene, shift, rows = now.reports[Scene], now.reports[Shift], now.batch.rows
-        adapting = seems_shifted(was_adapting, score, scene, now.reports[Recalled])
-        map_is_in_doubt = shift.doubles_with(rows.count()) & ~shift.evidence.settles_it
+        continues = goes_on(was_adapting, score, scene, now.reports[Recalled])
+        map_is_in_doubt = shift.is_tried_with(rows.count())
 
         # Well inside a shift nothing reads the source's answer, so its pass is left out.
-        is_read = ~(was_adapting & adapting) | map_is_in_doubt
         source = pass_if(
-            is_read, now, lambda: finish_from_early_blocks(now.model, now.frozen.weights, partway)
+            ~continues | map_is_in_doubt,
+            now,
+            lambda: finish_from_early_blocks(now.model, now.frozen.weights, partway),
         )
-        # Before it leaves its rest, the features say whether one subject explains the batch.
-        likeness = drift.likeness_of(source.features, now.frozen.statistics, rows)
-        allowing = drift.score(view, limits.for_likeness(likeness))
-        adapting &= was_adapting | scene.is_same | (allowing > 1)
-        # They can also show a shift that the attention does not. A batch that was not run is
-        # adapted to in any case.
-        look = drift.common_look(source.features, view, now.frozen.statistics, rows)
-        adapting |= (look > 1) & ~scene.is_same
+
+        def starts() -> Flag:
+            statistics = now.frozen.statistics
+            closer = drift.score_with_features(view, limits, source.features, statistics, rows)
+            return jnp.where(scene.is_same, scene.score, closer) > 1
+
+        adapting = jax.lax.cond(continues, lambda: continues, starts)
 
         has_more_to_learn = (shift.images_learnt < self.learn_for) | (self.learn_for == 0)
         can_learn = view.has_variety & ~scene.is_same & bool(shift.weights) & has_more_to_learn

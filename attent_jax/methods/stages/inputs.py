@@ -11,10 +11,19 @@ from attent_jax.core.contracts import Outputs, Scalar, Weights
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose
 from attent_jax.methods.chain import Done, Inner, Now, Stage
-from attent_jax.methods.evidence import agreement, familiarity, scatter
-from attent_jax.methods.recolouring import WINDOW, Vectors, pooled, transport
+from attent_jax.methods.evidence import agreement, familiarity
+from attent_jax.methods.recolouring import WINDOW, Vectors, pooled, tempered_transport, transport
 from attent_jax.methods.stages.decide import pass_if
-from attent_jax.methods.stages.reports import Answer, Decision, Drift, Flag, Recalled, Scene, Shift
+from attent_jax.methods.stages.reports import (
+    POOLED_IMAGES,
+    Answer,
+    Decision,
+    Drift,
+    Flag,
+    Recalled,
+    Scene,
+    Shift,
+)
 from attent_jax.methods.stages.weights import is_varied
 from attent_jax.models.edits import AffineMap, Edits, as_weights
 from attent_jax.models.heads.catalogue import head_of
@@ -23,6 +32,7 @@ from attent_jax.stats.early import PATCHES, TOKENS, MeanAndCovariance, recoloure
 from attent_jax.stats.sample import SAMPLE, sample_in
 
 _PATCH_SHRINKAGE, _TOKEN_SHRINKAGE = 0.05, 0.15
+_SHARPENING = 0.5
 
 
 def _identity(source: MeanAndCovariance, place: int) -> AffineMap:
@@ -127,13 +137,15 @@ class FitMap(_Mapping):
             )
             return pooled(shift.patches, patches, rows, total), total
 
-        pools = adapting & (shift.images < WINDOW)
+        pools = adapting & (shift.images < POOLED_IMAGES)
         moments, total = jax.lax.cond(pools, pool, lambda: (shift.patches, shift.images))
 
         def fit() -> AffineMap:
             past, source = now.reports[Scene].past.patches, now.frozen.statistics[PATCHES]
             goal = jnp.where(shift.of_own_past, past, source)
-            new = AffineMap(*transport(moments, goal, _PATCH_SHRINKAGE), 0)
+            # A scene's own past says exactly how sharp it should be.
+            sharpening = jnp.where(shift.of_own_past, 1, _SHARPENING)
+            new = AffineMap(*tempered_transport(moments, goal, _PATCH_SHRINKAGE, sharpening), 0)
             return _only_if(jnp.isfinite(new.kernel).all(), new)
 
         # A fit is slow, so it waits until the shift's images have doubled.
@@ -152,8 +164,7 @@ def _merit(source: Outputs, mapped: Outputs, now: Now) -> Float[Array, "batch"]:
     clean = jnp.vstack([sample_in(now.frozen.statistics).features, past.features])
     before, after = (agreement(each.logits, head, past.answer) for each in (source, mapped))
     nearer = familiarity(mapped.features, clean) - familiarity(source.features, clean)
-    scattered = scatter(source.logits, mapped.logits, now.batch.rows, head)
-    return jnp.where(is_same, after - before, nearer - scattered)
+    return jnp.where(is_same, after - before, nearer)
 
 
 class TryMap(Stage):

@@ -14,8 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from attent_jax.core.contracts import SourceStatistics, Weights
 from attent_jax.methods.evidence import Evidence
-from attent_jax.methods.recolouring import WINDOW
-from attent_jax.methods.stages.reports import Shift
+from attent_jax.methods.stages.reports import POOLED_IMAGES, Shift
 
 # Each has a row for each shift, and the latest comes last.
 KNOWN_SHIFTS = _POSITIONS, _PATCHES, _WEIGHTS, _COUNTS = tuple(
@@ -43,7 +42,7 @@ def left_alone(known: Mapping[str, np.ndarray], source: Weights) -> dict[str, np
     Their maps have had all their trials, and they have learnt from endlessly many images.
     """
     counts, flat = np.zeros_like(known[_COUNTS]), np.asarray(ravel_pytree(source)[0])
-    counts[:, 0], counts[:, 1], counts[:, 2] = known[_COUNTS][:, 0], WINDOW, np.inf
+    counts[:, 0], counts[:, 1], counts[:, 2] = known[_COUNTS][:, 0], POOLED_IMAGES, np.inf
     return {**known, _COUNTS: counts, _WEIGHTS: np.tile(flat, (len(counts), 1))}
 
 

@@ -31,9 +31,9 @@ def _doubt(logits: Logits, rows: Rows, head: Head) -> Scalar:
 class Pace(Stage):
     """Scales the step of a `Descent` to each layer's size, and shortens it as the steps go by.
 
-    On a batch of few classes, a step partly teaches the model those classes, which harms the next
-    ones. So there it follows the model's doubt, which is what the shift has left to win back. The
-    late LayerNorms learn a class soonest, and so move least.
+    It also follows the model's doubt, which is what the shift has left to win back. On a batch of
+    few classes it does so more strictly, because a step partly teaches the model those classes,
+    which harms the next ones. The late LayerNorms learn a class soonest, and so move least.
     """
 
     flag, needs = "--pace relative", (Offer.STAGES,)
@@ -42,14 +42,15 @@ class Pace(Stage):
         done, before, source = inner.step(now), inner.state, now.frozen.weights
         logits, rows, head = done.info.logits, now.batch.rows, head_of(now.model)
         varied, doubt = variety(logits, rows, head), _doubt(logits, rows, head)
+        on_many_classes = jnp.minimum(2 * jnp.sqrt(jnp.maximum(doubt, 0)), 1)
         on_few_classes = dict.fromkeys(source, jnp.minimum(2 * doubt, 1))
         on_few_classes |= dict.fromkeys(late_layer_norms(source), doubt**2)
         decay = 1 / (1 + before.steps / _HALVED_AFTER)
 
         def paced(path: str) -> Array:
-            # What is no weight of the model, such as a predictor, never harms an answer.
-            share = varied + (1 - varied) * on_few_classes.get(path, 1)
-            share *= decay * _size_of_layer(path, source)
+            share = decay * _size_of_layer(path, source)
+            if path in source:  # anything else, such as a predictor, never harms an answer
+                share *= varied * on_many_classes + (1 - varied) * on_few_classes[path]
             return before.params[path] + share * (done.state.params[path] - before.params[path])
 
         state = done.state._replace(params={path: paced(path) for path in before.params})

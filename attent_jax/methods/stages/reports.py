@@ -8,11 +8,14 @@ from jaxtyping import Array, Bool, Float, Int
 from attent_jax.core.contracts import Images, Outputs, Scalar, SourceStatistics, Weights
 from attent_jax.methods.drift import Limits, View
 from attent_jax.methods.evidence import Evidence
-from attent_jax.methods.recolouring import WINDOW
 from attent_jax.models.vit.layers import Tokens
 from attent_jax.stats.early import PATCHES, SIGNATURE, MeanAndCovariance
 
 Flag = Bool[Array, ""]
+
+POOLED_IMAGES = 128  # of a shift, from which its map is fitted
+# A later change of mind would leave the LayerNorms behind another map than they were learnt with.
+_TRIED_IMAGES = 64
 
 
 class Drift(NamedTuple):
@@ -73,7 +76,12 @@ class Shift(NamedTuple):
     def doubles_with(self, images: Scalar) -> Bool[Array, ""]:
         """Returns whether these take its moments past a power of two, and so call for a new fit."""
         before, after = (jnp.frexp(count)[1] for count in (self.images, self.images + images))
-        return (self.images < WINDOW) & (after > before)
+        return (self.images < POOLED_IMAGES) & (after > before)
+
+    def is_tried_with(self, images: Scalar) -> Bool[Array, ""]:
+        """Returns whether the fit that takes in these images must show that it helps."""
+        is_open = (self.images < _TRIED_IMAGES) & ~self.evidence.settles_it
+        return is_open & self.doubles_with(images)
 
 
 class Decision(NamedTuple):
