@@ -8,6 +8,7 @@ from auto_streams import CLEAN_FRAMES
 from results import NotRunError, if_run, write_table
 
 from attent_jax.core.choices import MapChoice, WeightsChoice
+from attent_jax.core.recipes import RECIPES
 
 
 def saved(model, stream, method):
@@ -125,6 +126,18 @@ def real_shifts():
     return f"{np.mean([x.mean() for x in each]):+.1f} ± {error:.1f}"
 
 
+def gain_at_512(model, streams):
+    """Estimates the gain on twice as many photos, from a model that no longer changes.
+
+    The photos after the last step stand for those that were not run. A stream that was noticed late
+    is still learning on some of them, which makes the estimate lower.
+    """
+    each, learnt = changes(model, streams).mean(axis=0), RECIPES["auto"].defaults["learn_for"]
+    parts, shares = np.split(each, [learnt]), np.array([learnt, 512 - learnt]) / 512
+    error = np.linalg.norm(shares * [x.std(ddof=1) / len(x) ** 0.5 for x in parts])
+    return f"{shares @ [x.mean() for x in parts]:+.1f} ± {error:.1f}"
+
+
 def row(*figures):
     """Each figure is a function and its arguments."""
     return lambda: [if_run(*figure) for figure in figures]
@@ -153,6 +166,10 @@ def main():
 
     figures = {
         "harmed streams": (harm, [(m, x) for m, _, streams in groups for x in streams]),
+        **{
+            f"{m}, estimated for 512 photos": (gain_at_512, m, x)
+            for m, _, x in groups[:1] + groups[2:4]
+        },
         "the four real shifts": (real_shifts,),
         "batches at rest on clean PACS photos": (at_rest, "dinov2-pacs", plan.CLEAN_PACS),
         "rare images of the skewed streams": (rare_images,),

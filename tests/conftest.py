@@ -15,6 +15,7 @@ import pytest
 
 from attent_jax.cli.main import main
 from attent_jax.engine import device_groups, tasks
+from attent_jax.methods.stages import inputs, prior
 from attent_jax.models import zero_shot
 from tests import samples, speed
 from tests.buckets import MockBuckets
@@ -69,6 +70,13 @@ def on_devices(request):
     _use_devices(4 if request.node.get_closest_marker("four_devices") else 1)
     yield _use_devices
     _use_devices(1)
+
+
+@pytest.fixture
+def auto_as_released(monkeypatch):
+    """Turns off what `auto` has gained without a flag, so that stored answers can be compared."""
+    monkeypatch.setattr(inputs, "_SHARPENING", 1)
+    monkeypatch.setattr(prior, "with_prior", lambda logits, _: logits)
 
 
 @pytest.fixture

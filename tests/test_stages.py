@@ -14,9 +14,9 @@ from attent_jax.core.states import named_arrays
 from attent_jax.methods.chain import Done, Inner, Now
 from attent_jax.methods.drift import Limits, View, calibrate, placed, score
 from attent_jax.methods.evidence import Evidence, agreement, familiarity
-from attent_jax.methods.recolouring import pooled
+from attent_jax.methods.recolouring import pooled, tempered_transport
 from attent_jax.methods.stages.camera import compare
-from attent_jax.methods.stages.decide import seems_shifted
+from attent_jax.methods.stages.decide import goes_on
 from attent_jax.methods.stages.gather import Gather
 from attent_jax.methods.stages.inputs import FitMap, TryMap
 from attent_jax.methods.stages.recall import Recall
@@ -171,16 +171,16 @@ def test_a_cameras_shift_is_forgotten_with_its_scene_and_not_at_any_other_rest()
 @pytest.mark.parametrize(
     ("was_adapting", "drift", "seen", "is_switch", "expected"),
     [
-        (NO, 1.1, scene(), YES, True),
-        (NO, 0.9, scene(), NO, False),
+        (NO, 1.1, scene(), NO, False),
+        (YES, 1.1, scene(), YES, True),
         (YES, 0.9, scene(), NO, True),
         (YES, 0.9, scene(), YES, False),
         (YES, 5.0, scene(YES, 0.9), NO, False),
-        (NO, 0.1, scene(YES, 1.1), YES, True),
+        (YES, 0.1, scene(YES, 1.1), YES, True),
     ],
 )
-def test_it_takes_less_to_go_on_than_to_start(was_adapting, drift, seen, is_switch, expected):
-    assert seems_shifted(was_adapting, drift, seen, Recalled(is_switch)) == expected
+def test_it_goes_on_while_the_shift_is_the_same(was_adapting, drift, seen, is_switch, expected):
+    assert goes_on(was_adapting, drift, seen, Recalled(is_switch)) == expected
 
 
 def test_the_map_is_fitted_again_when_the_shifts_images_have_doubled():
@@ -189,9 +189,32 @@ def test_the_map_is_fitted_again_when_the_shifts_images_have_doubled():
         reports = (shift, scene(), Recalled(NO), Decision(adapting, NO, NO))
         return now_of(jnp.full((16, 2), mean, jnp.float32), *reports)
 
-    nows = [after(0, 1, adapting=NO), *map(after, (0, 16, 32, 48, 256), range(2, 7))]
+    nows = [after(0, 1, adapting=NO), *map(after, (0, 16, 32, 48, 240), range(2, 7))]
     biases = [done.state.own.bias[0] for done in run(FitMap(), nows)]
     assert (np.diff(biases, prepend=0) != 0).tolist() == [False, True, True, False, True, False]
+
+
+def test_only_the_early_fits_of_an_unsettled_map_are_tried():
+    tried = [NO_SHIFT._replace(images=jnp.float32(n)).is_tried_with(16) for n in range(0, 144, 16)]
+    assert np.flatnonzero(tried).tolist() == [0, 1, 3]
+    assert not NO_SHIFT._replace(evidence=Evidence(16, 16, 17)).is_tried_with(16)
+
+
+@pytest.mark.parametrize(
+    ("deviations", "sharpening", "gains"),
+    [
+        ([1.5, 0.25], 1, [1 / 1.5, 4]),
+        ([1.5, 0.25], 0.5, [1 / 1.5, 2.5]),  # noise in one direction, and blur in the other
+        ([0.2, 0.2], 0.5, [5, 5]),  # low contrast
+        ([0.7, 0.1], 0.5, [1 / 0.7, 6]),  # half the contrast, and blur
+    ],
+)
+def test_a_tempered_map_holds_back_only_its_sharpening(deviations, sharpening, gains):
+    turn, mean = np.array([[0.6, 0.8], [-0.8, 0.6]]), np.array([3.0, -1])
+    stream = jnp.vstack([mean, turn * np.square(deviations) @ turn.T])
+    kernel, bias = tempered_transport(stream, NORMAL, 0, sharpening)
+    np.testing.assert_allclose(turn.T @ (np.eye(2) + kernel) @ turn, np.diag(gains), 0.02, 1e-3)
+    np.testing.assert_allclose(mean + mean @ kernel + bias, 0, atol=1e-4)
 
 
 def test_pooled_moments_are_those_of_all_the_vectors():

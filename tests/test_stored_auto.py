@@ -35,6 +35,7 @@ def last_images(name):
 
 
 @pytest.mark.parametrize("name", AUTO_RUNS)
+@pytest.mark.usefixtures("auto_as_released")
 def test_a_stopped_run_ends_as_it_would_have_under_its_own_settings(attent, name):
     attent(*AUTO_RUNS[name].split(), *as_flags(AS_THEN).split(), "--out", name)
     assert attent.run_in(Path(name)).result["resumed_from_step"] == 2
@@ -69,6 +70,7 @@ def test_saved_adapters_keep_what_they_had_learnt_under_todays_defaults():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("auto_as_released")
 def test_saved_adapters_and_an_autosave_go_on_as_they_did_under_their_own_settings():
     with Adapter("model.npz", stats="stats", autosave="autosave", **AS_THEN) as adapter:
         for file in Path("autosave").glob("*.npz"):
@@ -100,6 +102,7 @@ def test_an_adapter_of_the_old_default_goes_on_once_its_method_is_named():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("auto_as_released")
 def test_a_fitted_head_adapts_with_its_own_sample(attent):
     flags = as_flags(AS_THEN).split()
     attent("adapt", "--data", "in-a-shift.npz", "--model", "fitted", "--out", "run", *flags)

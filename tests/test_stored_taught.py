@@ -41,6 +41,7 @@ def test_a_taught_adapter_answers_as_it_did_and_takes_further_labels():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("auto_as_released")
 def test_a_taught_model_recalls_its_shift():
     assert_as_then(Adapter("model", **AS_THEN), "model")
     # Today's defaults learn otherwise, but only after the first 16 images have been answered.

@@ -1,4 +1,4 @@
-"""The parts of `auto` that depend on a batch's variety: its loss, its pace and its two tests."""
+"""The parts of `auto` that depend on a batch's variety: its loss, its pace and its trigger."""
 
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -14,8 +14,7 @@ from attent_jax import Batch, Frozen, Method, Outputs, Rows, StepInfo
 from attent_jax.losses.align import align
 from attent_jax.losses.variety import variety
 from attent_jax.methods.chain import Inner, Now
-from attent_jax.methods.drift import Limits, common_look
-from attent_jax.methods.evidence import scatter
+from attent_jax.methods.drift import Limits, View, score_with_features
 from attent_jax.methods.stages.pace import Pace
 from attent_jax.methods.stages.recall import Memory
 from attent_jax.methods.stages.reports import Shift
@@ -53,50 +52,50 @@ def with_sample(features):
     return {"attention_signature": np.zeros((3, 2)), "sample": np.pad(features, [(0, 0), (3, 0)])}
 
 
-def test_align_draws_towards_the_nearest_clean_images_and_rests_on_one_class():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("classes", [1000, 32, 16])
+def test_align_draws_towards_the_whole_sample_as_far_as_all_classes_are_shown(classes):
+    rng, shown = np.random.default_rng(0), 16 / classes
     clean, features = rng.standard_normal((40, 6), "f"), rng.gamma(2, size=(16, 6)).astype("f")
     nearest = clean[cdist(features - clean.mean(0), clean - clean.mean(0), "cosine").argmin(1)]
 
     def loss(features, logits):
         return align(SOFTMAX).evaluate(Outputs(logits, features), with_sample(clean), ALL)
 
-    ours, theirs = (np.tanh(scipy.stats.zscore(x, axis=1)) for x in (features, nearest))
-    gap = np.linalg.norm(ours.mean(0) - theirs.mean(0)) / 2
-    gap += np.linalg.norm(ours.var(0) - theirs.var(0)) / 4
-    assert loss(features, sure_of(range(16))) == pytest.approx(gap - np.log(16), abs=1e-3)
-    for gradient in jax.grad(loss, (0, 1))(features, sure_of([3])):
+    def gap(moment):
+        ours, near, whole = (
+            moment(np.tanh(scipy.stats.zscore(x, axis=1)), 0) for x in (features, nearest, clean)
+        )
+        return np.linalg.norm(ours - shown * whole - (1 - shown) * near)
+
+    expected = gap(np.mean) / 2 + gap(np.var) / 4 - np.log(16)
+    assert loss(features, sure_of(range(16), classes)) == pytest.approx(expected, abs=1e-3)
+    for gradient in jax.grad(loss, (0, 1))(features, sure_of([3], classes)):
         assert not gradient.any()
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "expected"),
-    [
-        ([3], [3, 4], 2 * 7 / 15 * 8 / 15),  # half of one subject turned into another
-        ([3, 4], [3], 0),  # more agreement earns nothing
-        ([3], [4], 0),
-        ([3], range(16), 0),  # a varied feed was freed from one wrong class
-    ],
-)
-def test_a_map_answers_for_scattering_one_subject(before, after, expected):
-    found = scatter(sure_of(before), sure_of(after), ALL, SOFTMAX)
-    np.testing.assert_allclose(found, expected, atol=0.003)
-
-
-def test_a_common_look_is_a_shift_unless_the_subjects_or_one_scene_explain_it():
+def test_the_features_tell_a_common_look_from_a_common_subject():
     rng = np.random.default_rng(0)
     clean, (look, family) = rng.standard_normal((400, 128), "f"), rng.standard_normal((2, 128), "f")
-    clean[:32] += family  # related subjects, such as breeds of dog
+    clean[:32] += 2 * family  # related subjects, such as breeds of dog
     seen_again = clean + 0.5 * rng.standard_normal(clean.shape, "f")
+    related, unrelated = seen_again[:16], seen_again[-16:]
 
-    def score(features, shares=1.0):
-        view = SimpleNamespace(shares=np.full(16, shares))
-        return common_look(features, view, with_sample(clean), ALL)
+    def is_shifted(features, aside=0.0, scenes=16.0):
+        """The attention alone allows an `aside` of 0.53."""
+        view = View(jnp.array([aside]), None, 1.0, None, jnp.float32(scenes), None)
+        limits = Limits(0.4, 1.2, 1.8, 0.2)
+        return score_with_features(view, limits, features, with_sample(clean), ALL) > 1
 
-    assert score(seen_again[-16:] + 0.6 * look) > 1
-    assert score(seen_again[-16:]) < 0.5
-    assert score(seen_again[:16]) < 0
-    assert score(seen_again[-16:] + 0.6 * look, shares=0.5) == 0
+    assert is_shifted(unrelated + 0.6 * look)
+    assert not is_shifted(unrelated + 0.6 * look, scenes=2)
+    assert not is_shifted(related)
+
+    # Two faint signs add up.
+    faint = unrelated + 0.35 * look
+    assert not is_shifted(faint) and not is_shifted(unrelated, aside=0.48)
+    assert is_shifted(faint, aside=0.48)
+
+    assert is_shifted(unrelated, aside=0.7) and not is_shifted(related, aside=0.7)
 
 
 class State(NamedTuple):
@@ -107,14 +106,15 @@ class State(NamedTuple):
 @pytest.mark.parametrize(
     ("logits", "steps", "expected"),
     [
-        (sure_of(range(16)), 0, [0.5, 2, 3, 5, 1]),
-        (sure_of(range(16)), 8, [0.25, 1, 1.5, 2.5, 0.5]),
+        (np.log([[0.7, 0.3], [0.3, 0.7]] * 8), 0, [0.5, 2, 3, 5, 1]),
+        (np.log([[0.7, 0.3], [0.3, 0.7]] * 8), 8, [0.25, 1, 1.5, 2.5, 0.5]),
+        (np.log([[0.96, 0.04], [0.04, 0.96]] * 8), 0, [0.2, 0.8, 1.2, 2, 1]),
         (sure_of([3]), 0, [0, 0, 0, 0, 1]),
         (np.log([[0.8, 0.2]] * 16), 0, [0.2, 0.8, 0.12, 0.2, 1]),
         (np.log([[0.4, 0.3, 0.3]] * 16), 0, [0.5, 2, 1.08, 1.8, 1]),
     ],
 )
-def test_a_step_suits_its_layers_size_and_on_one_class_the_doubt(logits, steps, expected):
+def test_a_step_suits_its_layers_size_and_the_doubt(logits, steps, expected):
     sizes = {"block_0/norm": 0.25, "block_1/norm": 4, "block_2/norm": 9, "final_norm": 25}
     weights = {f"{name}/scale": size * jnp.array([1, -1]) for name, size in sizes.items()}
     biases = {f"{name}/bias": jnp.zeros(()) for name in sizes}

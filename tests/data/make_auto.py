@@ -31,7 +31,7 @@ AUTO_RUNS = {
 }
 # The settings under which later releases learn as that one did.
 AS_THEN = {"recipe": "auto", "method": "zerosiam", "lr": 0.002, "pace": "even"}
-AS_THEN |= {"predictor_rate": 0.1, "confidence_power": 1}
+AS_THEN |= {"predictor_rate": 0.1, "confidence_power": 1, "learn_for": 256}
 # These photos are large enough to be cropped, and neither command names a method or a crop.
 OLD_DEFAULT = "adapt --data photos --model model.npz --stats photo-stats --batch-size 4"
 
