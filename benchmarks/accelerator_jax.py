@@ -12,7 +12,6 @@ from accelerator_jobs import PRECISIONS, SIZES, Job, jobs_of, save, seconds_of
 from jax.flatten_util import ravel_pytree
 
 from attent_jax import Batch, Frozen, make_method, measure
-from attent_jax.engine.compiling import compiler_options
 from attent_jax.engine.devices import memory_bytes
 from attent_jax.models.build import Hardware, build_model
 from attent_jax.models.slicing import Slicing
@@ -45,8 +44,7 @@ def model_for(config: ViTConfig, job: Job, device: jax.Device):
 
 
 def compiled_step(method, frozen: Frozen, state, batch):
-    options = compiler_options(frozen.weights["positions"].device)
-    return partial(jax.jit(method.step).lower(frozen, state, batch).compile(options), frozen)
+    return partial(jax.jit(method.step).lower(frozen, state, batch).compile(), frozen)
 
 
 def compiled(config: ViTConfig, job: Job, frozen: Frozen, model=None, **settings):

@@ -30,7 +30,6 @@ from attent_jax.assembly.models import open_model
 from attent_jax.core.rows import Rows
 from attent_jax.core.settings import DEFAULT_MODEL, ModelSettings
 from attent_jax.data import imagenet
-from attent_jax.engine.compiling import tuned_jit
 from attent_jax.methods import drift, evidence
 from attent_jax.methods.stages import camera, inputs, prior, recall
 
@@ -112,7 +111,7 @@ class Runner:
     def _method(self, name):
         settings = {"batch_size": 16} | METHODS[name]
         method = attent_jax.make_method(self.model, **settings)
-        return settings["batch_size"], jax.jit(method.init)(self.frozen), tuned_jit(method.step)
+        return settings["batch_size"], jax.jit(method.init)(self.frozen), jax.jit(method.step)
 
     def run(self, stream, name):
         found, steps = {"labels": [], "classes": [], "logits": [], "log_sum_exp": []}, []

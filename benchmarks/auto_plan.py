@@ -56,9 +56,9 @@ REAL = {
 }
 # Sorted feeds of a model with few classes are where self-training does most harm.
 REAL |= {f"{name} sorted": (m, x.replace(" ", "-sorted ", 1)) for name, (m, x) in REAL.items()}
-# The same 128 photos end the first visit and begin the second.
+# The same 32 photos end the first visit and begin the second.
 RETURNS = [
-    f"shuffled {first} 384 + shuffled {other} 64 + shuffled-256 {first} 128"
+    f"shuffled {first} 160 + shuffled {other} 32 + shuffled-128 {first} 32"
     for first, other in zip(FOUR, [*FOUR[1:], FOUR[0]], strict=True)
 ]
 CYCLE, CYCLES = " + ".join(shuffled([*FOUR, "clean"], 500)), 8

@@ -85,9 +85,9 @@ def worse_cameras():
 
 
 def after_return(streams, method="auto"):
-    """The first 32 photos after the return, less the same ones in the first visit."""
-    first = [right("vit-s", x, "auto")[256:288] for x in streams]
-    return signed(np.array([right("vit-s", x, method)[448:480] for x in streams]) - first)
+    """The 32 photos after the return, less the same ones in the first visit."""
+    first = [right("vit-s", x, "auto")[128:160] for x in streams]
+    return signed(np.array([right("vit-s", x, method)[192:] for x in streams]) - first)
 
 
 def rare_images():

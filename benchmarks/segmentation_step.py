@@ -29,7 +29,7 @@ def in_jax(folder: str, method: str) -> Callable[[], object]:
     model, frozen = load(folder, images_a_device=1)
     built = make_method(model, method, optimizer="adam", lr=RATE, momentum=MOMENTUM)
     state, batch = built.init(frozen), Batch.of(FRAME)
-    compiled = tuned_jit(built.step).lower(frozen, state, batch).compile()
+    compiled = tuned_jit(built.step, model).lower(frozen, state, batch).compile()
 
     def step() -> object:
         nonlocal state

@@ -60,7 +60,8 @@ def in_jax(name):
     # Random pixels all get one answer, on which the collapse watch would spend a further pass.
     method = make_method(model, "tent", on_collapse="ignore")
     frozen = jax.device_put(Frozen(checkpoint.weights, {}))
-    state, predict, step = method.init(frozen), tuned_jit(method.predict), tuned_jit(method.step)
+    state, predict = method.init(frozen), jax.jit(method.predict)
+    step = tuned_jit(method.step, model)
 
     def run(job, images):
         if job == "step":

@@ -174,6 +174,7 @@ LARGE = ViTConfig(width=1024, depth=24, heads=16, mlp_width=4096)
         (ViTConfig(), 64, "cpu", 24, "low", Slicing(2, True)),
         (ViTConfig(), 512, "cpu", 24, "auto", Slicing(2, True)),
         (LARGE, 64, "cpu", 8, "auto", Slicing(2, True)),
+        (ViTConfig(patch_size=14), 16, "cpu", 8, "auto", Slicing(2, False)),
         (ViTConfig(image_size=384), 64, "cpu", 64, "auto", Slicing(1, False)),
         (ViTConfig(), 64, "gpu", 60, "auto", Slicing(64, False)),
         (ViTConfig(), 64, "gpu", 60, "low", Slicing(16, True)),

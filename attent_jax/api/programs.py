@@ -178,9 +178,11 @@ def _compiled(plan: Plan) -> Programs:
         compute.batch_size,
         method,
         first_state=jax.jit(lambda frozen: strongly_typed(method.init(frozen)))(frozen),
-        predict=tuned_jit(partial(_predict, method, head)),
-        learn=tuned_jit(partial(_learn, network, method, choice.settings.method != "source")),
-        watch=tuned_jit(lambda *inputs: Report(_drift(network, *inputs))),
+        predict=jax.jit(partial(_predict, method, head)),
+        learn=tuned_jit(
+            partial(_learn, network, method, choice.settings.method != "source"), network
+        ),
+        watch=jax.jit(lambda *inputs: Report(_drift(network, *inputs))),
         conflict=conflict if choice.statistics else None,
         sample=sample_of(statistics),
     )

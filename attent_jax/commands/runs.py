@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attent_jax.assembly.images import (
-    describe_preprocessing,
-)
+from attent_jax.assembly.images import describe_preprocessing
 from attent_jax.assembly.placement import describe_execution, place_model
 from attent_jax.assembly.plan import Plan
 from attent_jax.assembly.statistics import needed_arrays, warn_of_weak_statistics
@@ -20,6 +18,7 @@ from attent_jax.core.storage import write_json
 from attent_jax.data.batches import Segment
 from attent_jax.data.streams import arrange
 from attent_jax.data.twins import with_twins
+from attent_jax.engine.compiling import compiler_options
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.loop import engine_for
 from attent_jax.engine.tasks import Outcome, Task
@@ -90,7 +89,8 @@ def as_task(
         method = with_features(method)
     recorded = (reconstructs, settings.baseline, bool(settings.smooth), keeps_learnt)
     program = (choice.program, recorded, config, placed.slicing, compute)
-    engine = engine_for(program, method.step, group, placed.batch_size, head)
+    options = compiler_options(placed.model, group.local_devices[0])
+    engine = engine_for(program, method.step, group, placed.batch_size, head, options)
     job, names = plan.job(), plan.checkpoint.class_names
 
     def write(folder: Path, outcome: Outcome) -> None:

@@ -13,7 +13,7 @@ from attent_jax.core.contracts import Batch, Frozen, StepInfo
 from attent_jax.core.rows import Rows
 from attent_jax.core.states import choose, strongly_typed
 from attent_jax.data.batches import HostBatch
-from attent_jax.engine.compiling import tuned
+from attent_jax.engine.compiling import Options, tuned
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.models.heads.catalogue import SOFTMAX
 from attent_jax.models.heads.head import Head
@@ -73,12 +73,17 @@ class Engine:
     """Runs a step over streams. All batches are padded to one shape, so it compiles once."""
 
     def __init__(
-        self, step: StepFunction, group: DeviceGroup, batch_size: int, head: Head = SOFTMAX
+        self,
+        step: StepFunction,
+        group: DeviceGroup,
+        batch_size: int,
+        head: Head = SOFTMAX,
+        options: Options | None = None,
     ) -> None:
         self.group, self.batch_size = group, batch_size
         self._step = parallel_step(step, group.devices, head)
-        if group.host_count == 1:
-            self._step = tuned(self._step, group.devices[0])
+        if options and group.host_count == 1:
+            self._step = tuned(self._step, options)
         self._mesh = Mesh(np.array(group.local_devices), _AXIS)
 
     def replicate(self, tree: Any) -> Any:
@@ -127,10 +132,15 @@ _ENGINES: dict[Hashable, Engine] = {}
 
 
 def engine_for(
-    program: Hashable, step: StepFunction, group: DeviceGroup, size: int, head: Head = SOFTMAX
+    program: Hashable,
+    step: StepFunction,
+    group: DeviceGroup,
+    size: int,
+    head: Head = SOFTMAX,
+    options: Options | None = None,
 ) -> Engine:
     """Returns an engine that is shared by all steps of one `program`, so that they compile once."""
-    return _ENGINES.setdefault((program, group, size), Engine(step, group, size, head))
+    return _ENGINES.setdefault((program, group, size), Engine(step, group, size, head, options))
 
 
 def _finish(batch: HostBatch, state: Any, results: Any) -> Step:

@@ -18,8 +18,9 @@ from attent_jax.models.vit.config import ViTConfig
 
 Tree = TypeVar("Tree")
 
-# Two images of ViT-B/16: enough rows for fast products, few enough to stay in a CPU's cache.
-_CPU_TOKENS = 400
+# Two images at 224 pixels, with patches of 16 or 14: enough rows for fast products, few enough to
+# stay in a CPU's cache.
+_CPU_TOKENS = 540
 # Enough rows to keep an accelerator busy when memory is to be spared.
 _ACCELERATOR_TOKENS = 3200
 _TRAINING_TOKENS = 1600
