@@ -39,7 +39,9 @@ def shuffled(corruptions, images):
 
 
 SORTED = [f"sorted {name} 300" for name in FOUR]
-SKEWED = [f"skewed-{number} {name} 256" for number, name in enumerate(FOUR)]
+SKEWED = [f"skewed-{number} {name} 256" for number, name in enumerate(FOUR, start=2)]
+# The limit of a batch's variety was set after harm on the second of these, so they test it less.
+SKEWED_SEEN = [f"skewed-{number} {name} 256" for number, name in enumerate(FOUR)]
 CAMERAS = [
     f"camera-{scene} clean {CLEAN_FRAMES} + camera-{scene} {name} 32"
     for scene, name in product(range(SCENES), FOUR)
@@ -76,7 +78,7 @@ ABLATIONS = {
     "even pace": REAL["dusk sorted"],
     "no map": ("vit-s", SKEWED[1]),
     "no prior": ("vit-s", SORTED[1]),
-    "full sharpening": ("siglip", shuffled(FOUR, 256)[1]),
+    "full sharpening": ("vit-b", shuffled(FOUR, 256)[1]),
     "always the map": REAL["sketches"],
     "no common look": ("vit-b", shuffled(["elastic_transform:5"], 256)[0]),
     "no gate": ("vit-s", CLEAN[1]),
@@ -101,7 +103,7 @@ FITTING = (
 
 PARTS = {
     "real": [run for model, stream in REAL.values() for run in runs(model, [stream])],
-    "feeds": runs("vit-s", [*SKEWED, *SORTED, MIXED]),
+    "feeds": runs("vit-s", [*SKEWED, *SKEWED_SEEN, *SORTED, MIXED]),
     "main": runs("vit-b", shuffled(SEVERE, 256)),
     "augreg2": runs("augreg2", shuffled(FOUR, 256)),
     "siglip": runs("siglip", shuffled(FOUR, 256)),
@@ -118,9 +120,9 @@ PARTS = {
     "single": runs("vit-s", shuffled(FOUR, 256), ["one at a time"]),
     "others": [(model, stream, method) for method in RIVALS for model, stream in COMPARED],
     "risky": runs("vit-s", SORTED, ["tent"])
-    + runs("vit-s", [SORTED[0], SKEWED[1], SKEWED[3]], ["cfa"])
+    + runs("vit-s", [SORTED[0], *SKEWED_SEEN[1::2]], ["cfa"])
     + runs("vit-s", shuffled(FOUR[2:], 256), ["hot tent"])
-    + runs("vit-s", [*SKEWED[:2], SORTED[2]], ["map alone"])
+    + runs("vit-s", [*SKEWED_SEEN[:2], SORTED[2]], ["map alone"])
     + runs("dinov2-pacs", [SKETCH], ["map alone", "hot tent", "tent"])
     + runs("dinov2-trailcam", [NIGHT], ["map alone", "hot tent", "fast"]),
 }

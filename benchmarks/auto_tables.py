@@ -153,6 +153,7 @@ def main():
         ("vit-s", "four", four),
         ("vit-s", "sorted", plan.SORTED),
         ("vit-s", "skewed", plan.SKEWED),
+        ("vit-s", "skewed and seen", plan.SKEWED_SEEN),
         ("vit-s", "mixed", [plan.MIXED]),
         ("vit-s", "mild", plan.shuffled(plan.MILD, 128)),
         *((model, name, [stream]) for name, (model, stream) in plan.REAL.items()),

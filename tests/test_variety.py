@@ -36,11 +36,18 @@ def sure_of(classes, count=1000):
         ([3], 1000, 0),
         (range(4), 1000, 0),
         ([0, 1], 7, 0),
-        (range(8), 1000, 0.79),  # one pair in 15 is alike
+        (range(8), 1000, 0),  # one pair in 15 is alike
+        (range(8), 64, 0.75),  # less telling among fewer classes: a cosine of 1/15 − 14/15/63
     ],
 )
 def test_variety_is_of_the_classes_that_the_model_has(classes, count, expected):
     assert variety(sure_of(classes, count), ALL, SOFTMAX) == pytest.approx(expected, abs=0.01)
+
+
+def test_one_subject_is_no_variety_when_a_shift_spreads_its_answers_over_many_classes():
+    # Four images keep their class, and the others each get one of three, or one of their own.
+    answers = [0] * 4 + [1, 1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8]
+    assert variety(sure_of(answers), ALL, SOFTMAX) == 0
 
 
 def test_one_image_or_no_opinion_is_no_variety():

@@ -7,8 +7,11 @@ from attent_jax.core.contracts import Logits, Scalar
 from attent_jax.core.rows import Rows
 from attent_jax.models.heads.head import Head
 
-# Most batches of one class lay above the second, even under a severe corruption.
-_VARIED, _NARROW = 0.03, 0.2
+# A varied batch is no more alike than this, or further by chance if the model has few classes.
+_VARIED = 0.03
+# A batch that is this much more alike has few classes. Among K classes, chance falls as 1 / √K.
+# That matters, because a severe shift spreads one subject's answers over many of a thousand.
+_MOST_BEYOND, _BEYOND_BY_CHANCE = 0.17, 0.7
 
 
 def alikeness(logits: Logits, rows: Rows, head: Head) -> Scalar:
@@ -25,5 +28,6 @@ def alikeness(logits: Logits, rows: Rows, head: Head) -> Scalar:
 def variety(logits: Logits, rows: Rows, head: Head) -> Scalar:
     """Returns 1 for a batch of many classes and 0 for one of few. It has no gradient."""
     alike = alikeness(jax.lax.stop_gradient(logits), rows, head)
-    degree = jnp.clip((_NARROW - alike) / (_NARROW - _VARIED), 0, 1)
+    beyond = min(_MOST_BEYOND, _BEYOND_BY_CHANCE / logits.shape[-1] ** 0.5)
+    degree = jnp.clip(1 - (alike - _VARIED) / beyond, 0, 1)
     return jnp.where((rows.count() > 1) & jnp.isfinite(alike), degree, 0)
