@@ -39,8 +39,8 @@ def shuffled(corruptions, images):
 
 
 SORTED = [f"sorted {name} 300" for name in FOUR]
-SKEWED = [f"skewed-{number} {name} 256" for number, name in enumerate(FOUR, start=2)]
-# The limit of a batch's variety was set after harm on the second of these, so they test it less.
+SKEWED = [f"skewed-{number} {name} 256" for number, name in zip((4, 5, 0, 1), FOUR, strict=True)]
+# The limit of a batch's variety was tuned on the second of these pairs, so they test it less.
 SKEWED_SEEN = [f"skewed-{number} {name} 256" for number, name in enumerate(FOUR)]
 CAMERAS = [
     f"camera-{scene} clean {CLEAN_FRAMES} + camera-{scene} {name} 32"

@@ -18,7 +18,7 @@ from attent_jax.data.labels.matching import match_labels
 
 SCENES, CLEAN_FRAMES = 8, 16
 REPORTED_PHOTOS, _TUNING_PHOTOS = 512, 384  # the last and the first ones after shuffling
-_SEED = 3
+_SEED = 4
 _REPORTED_CLASSES, _TUNING_CLASSES = range(4, 10), range(4)
 _FOLDERS = {
     "sketch": "pacs/sketch",
