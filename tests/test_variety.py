@@ -110,6 +110,24 @@ class State(NamedTuple):
     steps: int
 
 
+def paced_step(logits, steps, features=None, head=()):
+    """Returns what is left of a step of 1 in four LayerNorms and in a predictor."""
+    sizes = {"block_0/norm": 0.25, "block_1/norm": 4, "block_2/norm": 9, "final_norm": 25}
+    weights = {f"{name}/scale": size * jnp.array([1, -1]) for name, size in sizes.items()}
+    biases = {f"{name}/bias": jnp.zeros(()) for name in sizes}
+    params = biases | {"predictor": jnp.zeros(())}
+
+    def step(frozen, state, batch):
+        moved = {name: x + 1 for name, x in state.params.items()}
+        return State(moved, steps + 1), StepInfo(logits, {}, features)
+
+    model = SimpleNamespace(config=SimpleNamespace(head=SOFTMAX.name))
+    inner = Inner([Pace()], lambda _: Method(None, step, None), State(params, steps))
+    frozen = Frozen(weights | biases | dict(head), {})
+    done = inner.step(Now(model, frozen, Batch(None, ALL, None)))
+    return [done.state.params[name] for name in params]
+
+
 @pytest.mark.parametrize(
     ("logits", "steps", "expected"),
     [
@@ -122,19 +140,17 @@ class State(NamedTuple):
     ],
 )
 def test_a_step_suits_its_layers_size_and_the_doubt(logits, steps, expected):
-    sizes = {"block_0/norm": 0.25, "block_1/norm": 4, "block_2/norm": 9, "final_norm": 25}
-    weights = {f"{name}/scale": size * jnp.array([1, -1]) for name, size in sizes.items()}
-    biases = {f"{name}/bias": jnp.zeros(()) for name in sizes}
-    params = biases | {"predictor": jnp.zeros(())}
+    assert paced_step(logits, steps) == pytest.approx(expected, abs=1e-4)
 
-    def step(frozen, state, batch):
-        moved = {name: x + 1 for name, x in state.params.items()}
-        return State(moved, steps + 1), StepInfo(logits, {})
 
-    model = SimpleNamespace(config=SimpleNamespace(head=SOFTMAX.name))
-    inner = Inner([Pace()], lambda _: Method(None, step, None), State(params, steps))
-    done = inner.step(Now(model, Frozen(weights | biases, {}), Batch(None, ALL, None)))
-    assert [done.state.params[name] for name in params] == pytest.approx(expected, abs=1e-4)
+@pytest.mark.parametrize(("length", "share"), [(1, 1), (5, 1), (10, 0.5), (np.nan, 1)])
+def test_a_head_that_amplifies_the_features_shortens_the_step(length, share):
+    features = np.full((16, 4), length / 2, np.float32)
+    # Each column is 5 from their mean. What all classes share changes no answer.
+    kernel = np.float32([[3, -3], [4, -4], [0, 0], [90, 90]])
+    logits = np.log([[0.7, 0.3], [0.3, 0.7]] * 8)
+    found = paced_step(logits, 0, features, {"head/kernel": kernel, "head/bias": np.zeros(2)})
+    assert found == pytest.approx(share * np.array([0.5, 2, 3, 5, 1]), abs=1e-4)
 
 
 def test_a_faint_shift_is_recognised_after_one_batch_and_clean_images_are_not_taken_for_it():

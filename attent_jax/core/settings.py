@@ -297,8 +297,8 @@ class MethodSettings(Checked):
     )
     pace: Literal["even", "relative"] | None = setting(
         None,
-        "relative scales a step to its layer's size, shortens later steps, and on few classes "
-        "moves only as far as the model is in doubt (default: even)",
+        "relative scales a step to its layer and to the head, shortens later steps, and on few "
+        "classes moves only as far as the model is in doubt (default: even)",
     )
     pixelwise: bool = False  # whether the model's head is. No flag sets it
 

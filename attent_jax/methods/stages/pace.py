@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from attent_jax.core.contracts import Logits, Scalar, Weights
 from attent_jax.core.offers import Offer
@@ -11,15 +11,25 @@ from attent_jax.losses.variety import variety
 from attent_jax.methods.chain import Done, Inner, Now, Stage
 from attent_jax.models.heads.catalogue import head_of
 from attent_jax.models.heads.head import Head
+from attent_jax.models.heads.linear import Linear
 from attent_jax.models.parameters import late_layer_norms
 
 _HALVED_AFTER = 8  # steps
+# The heads of ViT-B and DINOv2 amplify by about 20, and SigLIP's by 65.
+_MOST_AMPLIFIED = 25
 
 
 def _size_of_layer(path: str, source: Weights) -> Scalar | float:
     """Returns the root of a norm's typical scale. Those scales differ tenfold between models."""
     scale = source.get(f"{path.rpartition('/')[0]}/scale")
     return 1.0 if scale is None else jnp.mean(scale**2) ** 0.25
+
+
+def _amplification(features: Float[Array, "batch width"], rows: Rows, source: Weights) -> Scalar:
+    """Returns how far a logit can move from the others if the features change by their length."""
+    kernel = Linear.of(source).kernel
+    columns = jnp.linalg.norm(kernel - kernel.mean(axis=1, keepdims=True), axis=0)
+    return jnp.nan_to_num(rows.mean(jnp.linalg.norm(features, axis=-1)) * columns.mean())
 
 
 def _doubt(logits: Logits, rows: Rows, head: Head) -> Scalar:
@@ -30,6 +40,8 @@ def _doubt(logits: Logits, rows: Rows, head: Head) -> Scalar:
 
 class Pace(Stage):
     """Scales the step of a `Descent` to each layer's size, and shortens it as the steps go by.
+
+    A head that amplifies the features more than usual, as a zero-shot one does, shortens it too.
 
     It also follows the model's doubt, which is what the shift has left to win back. On a batch of
     few classes it does so more strictly, because a step partly teaches the model those classes,
@@ -45,10 +57,12 @@ class Pace(Stage):
         on_many_classes = jnp.minimum(2 * jnp.sqrt(jnp.maximum(doubt, 0)), 1)
         on_few_classes = dict.fromkeys(source, jnp.minimum(2 * doubt, 1))
         on_few_classes |= dict.fromkeys(late_layer_norms(source), doubt**2)
-        decay = 1 / (1 + before.steps / _HALVED_AFTER)
+        length = 1 / (1 + before.steps / _HALVED_AFTER)
+        if (features := done.info.features) is not None:
+            length /= jnp.maximum(_amplification(features, rows, source) / _MOST_AMPLIFIED, 1)
 
         def paced(path: str) -> Array:
-            share = decay * _size_of_layer(path, source)
+            share = length * _size_of_layer(path, source)
             if path in source:  # anything else, such as a predictor, never harms an answer
                 share *= varied * on_many_classes + (1 - varied) * on_few_classes[path]
             return before.params[path] + share * (done.state.params[path] - before.params[path])
