@@ -55,7 +55,7 @@ _PATCHES = {
     "no common look": lambda: patch.object(drift, "_CLEAN_LOOK", np.inf),
     "no memory": lambda: patch.object(recall, "_REMEMBERED", 1),
     "no own past": lambda: patch.object(camera, "_SAME_SCENE", 2),
-    "no gate": lambda: patch.object(drift, "score", lambda view, _: 2 + 0 * view.scenes),
+    "no gate": lambda: patch.object(drift, "score", lambda view, *_: 2 + 0 * view.scenes),
 }
 
 
