@@ -108,7 +108,10 @@ PARTS = {
     "augreg2": runs("augreg2", shuffled(FOUR, 256)),
     "siglip": runs("siglip", shuffled(FOUR, 256)),
     "shuffled": runs("vit-s", shuffled(FOUR, 256)),
-    **{f"clean {model}": runs(model, CLEAN, ["auto"]) for model in CLEAN_MODELS},
+    **{
+        f"clean {model}": runs(model, CLEAN, ["auto"]) + runs(model, CLEAN[1:2], ["source"])
+        for model in CLEAN_MODELS
+    },
     "clean pacs": runs("dinov2-pacs", [CLEAN_PACS], ["auto"]),
     **{name: runs(model, [x], ["auto", name]) for name, (model, x) in ABLATIONS.items()},
     "cameras": runs("vit-s", CAMERAS + VISITORS),

@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from attent_jax.data.labels.matching import match_labels
 
 SCENES, CLEAN_FRAMES = 8, 16
 REPORTED_PHOTOS, _TUNING_PHOTOS = 512, 384  # the last and the first ones after shuffling
-_SEED = 4
+_SEED, _IMAGENETTE_SEED = 4, 5
 _REPORTED_CLASSES, _TUNING_CLASSES = range(4, 10), range(4)
 _FOLDERS = {
     "sketch": "pacs/sketch",
@@ -45,7 +45,7 @@ class Streams:
 
     def _clean(self, folder, preprocess=None):
         is_split = folder == "imagenet-val"
-        seed = 0 if is_split else _SEED
+        seed = {"imagenet-val": 0, "imagenette": _IMAGENETTE_SEED}.get(folder, _SEED)
         reading = DataSettings(preprocess=preprocess or self.preprocess, shuffle=True, seed=seed)
         opened = open_images(str(self.data / folder), reading)
         [segment], model = opened.segments_for(self.checkpoint), self.checkpoint
@@ -91,7 +91,8 @@ class Streams:
 
     def _part(self, text):
         kind, corruption, count = text.split()
-        rng = np.random.default_rng(_SEED)
+        seed = _IMAGENETTE_SEED if kind.startswith(("sorted", "skewed")) else _SEED
+        rng = np.random.default_rng(seed)
         images, labels = (x[: int(count)] for x in self._uncorrupted(kind, int(count), rng))
         if corruption == "clean":
             return Stream(images, labels)
@@ -100,12 +101,13 @@ class Streams:
             names = [f"{name}:5" for name in rng.choice(STANDARD_NAMES, len(images))]
         elif "," in corruption:
             names = rng.choice(corruption.split(","), len(images))
-        return Stream(np.stack([*map(self._corrupted, images, names, range(len(images)))]), labels)
+        each = map(partial(self._corrupted, seed), images, names, range(len(images)))
+        return Stream(np.stack([*each]), labels)
 
-    def _corrupted(self, image, name, index):
+    def _corrupted(self, seed, image, name, index):
         if name in OWN_SHIFTS:
             return shifted(image, name, np.random.default_rng(index))
-        file, _ = corrupted_file(image, parse_corruption(name), _SEED, index, self.frost)
+        file, _ = corrupted_file(image, parse_corruption(name), seed, index, self.frost)
         return np.asarray(Image.open(io.BytesIO(file)))
 
     def batches(self, text, size):

@@ -50,6 +50,11 @@ def at_rest(model, stream, method="auto"):
     return f"{np.sum(adapting == 0)} of {len(adapting)}"
 
 
+def answers_kept(model, stream, method="auto"):
+    is_kept = answers(model, stream, method) == answers(model, stream, "source")
+    return f"{100 * is_kept.mean():.1f} %"
+
+
 def one_stream(model, stream):
     steps = saved(model, stream, "auto")["steps"]
     recolours = steps["map_choice"] != MapChoice.NONE
@@ -172,6 +177,11 @@ def main():
             for m, _, x in groups[:1] + groups[2:4]
         },
         "the four real shifts": (real_shifts,),
+        **{
+            f"{m}, answers kept on sorted clean photos": (answers_kept, m, plan.CLEAN[1])
+            for m in plan.CLEAN_MODELS
+        },
+        "the same for vit-s with no gate": (answers_kept, "vit-s", plan.CLEAN[1], "no gate"),
         "batches at rest on clean PACS photos": (at_rest, "dinov2-pacs", plan.CLEAN_PACS),
         "rare images of the skewed streams": (rare_images,),
         "cameras, answers won back": (won_back, plan.CAMERAS),

@@ -136,7 +136,7 @@ def paced_step(logits, steps, features=None, head=()):
         (np.log([[0.96, 0.04], [0.04, 0.96]] * 8), 0, [0.2, 0.8, 1.2, 2, 1]),
         (sure_of([3]), 0, [0, 0, 0, 0, 1]),
         (np.log([[0.8, 0.2]] * 16), 0, [0.2, 0.8, 0.12, 0.2, 1]),
-        (np.log([[0.4, 0.3, 0.3]] * 16), 0, [0.5, 2, 1.08, 1.8, 1]),
+        (np.log([[0.4, 0.3, 0.3]] * 16), 0, [0.25, 1, 3 / 16, 5 / 16, 1]),  # too much doubt
     ],
 )
 def test_a_step_suits_its_layers_size_and_the_doubt(logits, steps, expected):

@@ -15,6 +15,8 @@ from attent_jax.models.heads.linear import Linear
 from attent_jax.models.parameters import late_layer_norms
 
 _HALVED_AFTER = 8  # steps
+# A model in more doubt is often wrong, and longer steps on one class would teach it that mistake.
+_MOST_DOUBT = 0.25
 # The heads of ViT-B and DINOv2 amplify by about 20, and SigLIP's by 65.
 _MOST_AMPLIFIED = 25
 
@@ -33,9 +35,9 @@ def _amplification(features: Float[Array, "batch width"], rows: Rows, source: We
 
 
 def _doubt(logits: Logits, rows: Rows, head: Head) -> Scalar:
-    """Returns the mean probability that the model gives to being wrong in a choice."""
+    """Returns the mean probability that the model gives to being wrong, up to a limit."""
     surest = jax.nn.softmax(head.choices(logits)).max(axis=-1)
-    return jnp.nan_to_num(1 - rows.mean(surest).mean())
+    return jnp.clip(jnp.nan_to_num(1 - rows.mean(surest).mean()), 0, _MOST_DOUBT)
 
 
 class Pace(Stage):
@@ -54,8 +56,8 @@ class Pace(Stage):
         done, before, source = inner.step(now), inner.state, now.frozen.weights
         logits, rows, head = done.info.logits, now.batch.rows, head_of(now.model)
         varied, doubt = variety(logits, rows, head), _doubt(logits, rows, head)
-        on_many_classes = jnp.minimum(2 * jnp.sqrt(jnp.maximum(doubt, 0)), 1)
-        on_few_classes = dict.fromkeys(source, jnp.minimum(2 * doubt, 1))
+        on_many_classes = 2 * jnp.sqrt(doubt)
+        on_few_classes = dict.fromkeys(source, 2 * doubt)
         on_few_classes |= dict.fromkeys(late_layer_norms(source), doubt**2)
         length = 1 / (1 + before.steps / _HALVED_AFTER)
         if (features := done.info.features) is not None:
