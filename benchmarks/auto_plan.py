@@ -44,9 +44,9 @@ SKEWED = [f"skewed-{number} {name} 256" for number, name in zip((4, 5, 0, 1), FO
 SKEWED_SEEN = [f"skewed-{number} {name} 256" for number, name in enumerate(FOUR)]
 CAMERAS = [
     f"camera-{scene} clean {CLEAN_FRAMES} + camera-{scene} {name} 32"
-    for scene, name in product(range(SCENES), FOUR)
+    for scene, name in product(SCENES, FOUR)
 ]
-VISITORS = [f"camera-{n} clean {CLEAN_FRAMES} + visitor-{n} clean 16" for n in range(SCENES)]
+VISITORS = [f"camera-{n} clean {CLEAN_FRAMES} + visitor-{n} clean 16" for n in SCENES]
 CLEAN = ["shuffled clean 256", "sorted clean 300", "repeated clean 64"]
 CLEAN_MODELS, CLEAN_PACS = ("vit-b", "vit-s", "augreg2", "siglip"), "photos clean 336"
 MIXED, SKETCH, NIGHT = "shuffled mixed 512", "sketch clean 336", "night clean 163"

@@ -16,7 +16,7 @@ from attent_jax.data.batches import load_batches
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, corrupted_file, parse_corruption
 from attent_jax.data.labels.matching import match_labels
 
-SCENES, CLEAN_FRAMES = 8, 16
+SCENES, CLEAN_FRAMES = range(8, 16), 16
 REPORTED_PHOTOS, _TUNING_PHOTOS = 512, 384  # the last and the first ones after shuffling
 _SEED, _IMAGENETTE_SEED = 4, 5
 _REPORTED_CLASSES, _TUNING_CLASSES = range(4, 10), range(4)

@@ -144,9 +144,20 @@ def test_only_its_first_scenes_place_a_shift():
     [((0.8, 0.6), 1, True, False), ((0, 1), 1, False, True), ((0, 1), 16, False, False)],
 )
 def test_a_camera_is_compared_with_its_past(thumbnail, scenes, is_same, may_be_new):
-    found = compare(PAST, view_at(0.3, 0.3, scenes, thumbnail=thumbnail), LIMITS)
+    view = view_at(0.3, 0.3, scenes, thumbnail=thumbnail)
+    found = compare(PAST, Drift(view, LIMITS, 2, None))
     assert (found.is_same, found.may_be_new) == (is_same, may_be_new)
     assert found.score == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("thumbnail", "drift", "score"),
+    [((0.8, 0.6), 0.6, 0), ((0.8, 0.6), 1.2, 1), ((0.96, 0.28), 0.6, 1)],
+    ids=["a visitor", "fog", "blur"],
+)
+def test_a_new_layout_that_looks_clean_is_no_shift_of_the_camera(thumbnail, drift, score):
+    view = view_at(0.3, 0.3, 1, thumbnail=thumbnail)
+    assert compare(PAST, Drift(view, LIMITS, drift, None)).score == pytest.approx(score)
 
 
 def recalled(*steps):
