@@ -73,14 +73,14 @@ def test_collect_then_adapt_gives_pytorchs_steps_and_a_whole_run_folder(attent, 
 @pytest.mark.slow
 def test_low_memory_gives_the_same_answers_and_bfloat16_close_ones(attent, stats, tmp_path):
     np.savez(
-        tmp_path / "x.npz", images=np.concatenate([EXPECTED["images"] // k for k in range(1, 11)])
+        tmp_path / "x.npz", images=np.concatenate([EXPECTED["images"] // k for k in range(1, 21)])
     )
-    flags = (tmp_path / "x.npz", "--stats", stats, "--batch-size", 110, "--lr", 0.1)
+    flags = (tmp_path / "x.npz", "--stats", stats, "--batch-size", 220, "--lr", 0.1)
     usual, low, half = (
         attent.adapt(*flags, *extra, method="attent+tent")
         for extra in ([], ["--memory", "low"], ["--precision", "bfloat16"])
     )
-    assert low.result["execution"] == {"memory": "low", "slice_images": 14, "recomputes": True}
+    assert low.result["execution"] == {"memory": "low", "slice_images": 28, "recomputes": True}
     assert half.result["matmul_precision"] == "bfloat16"
     expected = usual.column("confidence", float)
     np.testing.assert_allclose(low.column("confidence", float), expected, atol=1e-5)
