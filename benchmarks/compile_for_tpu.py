@@ -31,7 +31,8 @@ def compile_step(topology: str, model_name: str, name: str, precision: str) -> s
     from jax.experimental.topologies import get_topology_desc
 
     from attent_jax.core.contracts import Frozen
-    from attent_jax.core.settings import HIGHEST_MOMENT, MethodSettings, group_at, with_recipe
+    from attent_jax.core.flags import group_at
+    from attent_jax.core.settings import HIGHEST_MOMENT, MethodSettings, with_recipe
     from attent_jax.engine.loop import Inputs, parallel_step
     from attent_jax.methods.catalogue import Conditions
     from attent_jax.methods.choice import choose_method

@@ -20,6 +20,7 @@ from attent_jax.assembly.placement import place_model
 from attent_jax.assembly.statistics import fitting_statistics, needed_arrays
 from attent_jax.commands.runs import conditions
 from attent_jax.core.contracts import Frozen
+from attent_jax.core.flags import group_at
 from attent_jax.core.resize import PAPER_RESIZE
 from attent_jax.core.settings import (
     ComputeSettings,
@@ -27,7 +28,6 @@ from attent_jax.core.settings import (
     MethodSettings,
     ModelSettings,
     checked_keywords,
-    group_at,
 )
 from attent_jax.data.batches import load_batches
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, parse_corruption

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from attent_jax.cli.main import parse
+from attent_jax.core.flags import as_flags, group_at
 from attent_jax.core.recipes import RECIPES
-from attent_jax.core.settings import MethodSettings, as_flags, group_at, with_recipe
+from attent_jax.core.settings import MethodSettings, with_recipe
 from attent_jax.methods.recipes import stages_for
 from tests.scored import NAMES, read_rows, write_rows
 from tests.world import dimmed, plain_outputs, scenes

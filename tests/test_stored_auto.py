@@ -10,8 +10,8 @@ import onnxruntime
 import pytest
 
 from attent_jax import Adapter, InputError
+from attent_jax.core.flags import as_flags
 from attent_jax.core.recipes import RECIPES
-from attent_jax.core.settings import as_flags
 from attent_jax.models.load import load_checkpoint
 from attent_jax.stored.jobs import Job, difference
 from tests.data.make_auto import AS_THEN, AUTO_RUNS, CAMERA, OLD_DEFAULT

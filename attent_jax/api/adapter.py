@@ -23,10 +23,11 @@ from attent_jax.assembly.exporting import (
 )
 from attent_jax.assembly.images import check_bits
 from attent_jax.assembly.taught import lasting_names, with_taught_head
-from attent_jax.core import settings as flags
 from attent_jax.core.errors import InputError
 from attent_jax.core.extras import check_extra
+from attent_jax.core.flags import check_range, group_at
 from attent_jax.core.paths import as_path
+from attent_jax.core.settings import DEFAULT_MODEL, checked_keywords
 from attent_jax.models.heads.linear import Linear
 from attent_jax.stats.sample import check_sample
 from attent_jax.stored.adapters import write_snapshot
@@ -52,9 +53,9 @@ class _Serving:
     questions: int = 0
 
     def __post_init__(self) -> None:
-        flags.check_range("max_streams", self.max_streams, 0, 100_000)
-        flags.check_range("autosave_every", self.autosave_every, 0.01, 86_400)
-        flags.check_range("questions", self.questions, 0, _MOST_QUESTIONS)
+        check_range("max_streams", self.max_streams, 0, 100_000)
+        check_range("autosave_every", self.autosave_every, 0.01, 86_400)
+        check_range("questions", self.questions, 0, _MOST_QUESTIONS)
 
 
 class _Predictor:
@@ -106,7 +107,7 @@ class _Predictor:
 
     def questions(self, count: int) -> list[UInt8[np.ndarray, "side side 3"]]:
         """Returns up to `count` recent images that are worth a label, as the model saw them."""
-        flags.check_range("the count", count, 1, _MOST_QUESTIONS)
+        check_range("the count", count, 1, _MOST_QUESTIONS)
         programs, now = self._feed.to_save()
         return [x.pixels.copy() for x in self._feed.recent.questions(count, programs, now.taught)]
 
@@ -204,7 +205,7 @@ class Adapter(_Predictor):
 
     def __init__(
         self,
-        model: PathLike = flags.DEFAULT_MODEL,
+        model: PathLike = DEFAULT_MODEL,
         *,
         stats: PathLike | None = None,
         background: bool = _Serving.background,
@@ -216,7 +217,7 @@ class Adapter(_Predictor):
     ) -> None:
         given: Any = (background, max_streams, autosave, autosave_every, questions)
         named = dict(zip(asdict(_Serving()), given, strict=True))
-        serving = flags.group_at(flags.checked_keywords(named, _Serving), _Serving)
+        serving = group_at(checked_keywords(named, _Serving), _Serving)
         folder = None if serving.autosave is None else as_path(serving.autosave)
         service = Service(
             programs_for(model, stats, settings), serving.max_streams, serving.questions

@@ -25,8 +25,9 @@ from attent_jax.core.contracts import (
     Weights,
 )
 from attent_jax.core.errors import InputError
+from attent_jax.core.flags import group_at
 from attent_jax.core.offers import Offer, check_needs, offers_of
-from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
+from attent_jax.core.settings import ComputeSettings, MethodSettings
 from attent_jax.core.states import strongly_typed
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.methods.catalogue import Conditions, Subject, is_narrow

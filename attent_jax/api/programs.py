@@ -21,9 +21,10 @@ from attent_jax.core import settings as flags
 from attent_jax.core.choices import MapChoice
 from attent_jax.core.contracts import Batch, Frozen, Images, Method, Model, Scalar, StepInfo
 from attent_jax.core.errors import InputError
+from attent_jax.core.flags import group_at
 from attent_jax.core.quantities import of_each_image
 from attent_jax.core.run_settings import RunSettings
-from attent_jax.core.settings import ComputeSettings, MethodSettings, group_at
+from attent_jax.core.settings import ComputeSettings, MethodSettings
 from attent_jax.core.states import named_arrays, strongly_typed
 from attent_jax.data.labels.names import display_names
 from attent_jax.data.pipeline import Pipeline

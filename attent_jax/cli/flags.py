@@ -7,7 +7,7 @@ from dataclasses import MISSING, Field, fields, is_dataclass
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from attent_jax.core.errors import InputError
-from attent_jax.core.settings import flag_of, value_type
+from attent_jax.core.flags import flag_of, value_type
 
 
 class Parser(argparse.ArgumentParser):

@@ -15,8 +15,9 @@ from typing import Any, NoReturn
 from attent_jax.cli.flags import Parser, add_flags, refuse_unknown
 from attent_jax.commands.options import COMMANDS
 from attent_jax.core.errors import InputError, explain, printable
+from attent_jax.core.flags import group_at
 from attent_jax.core.paths import remove_local_copies
-from attent_jax.core.settings import HostSettings, group_at
+from attent_jax.core.settings import HostSettings
 from attent_jax.core.version import __version__
 
 log = logging.getLogger(__name__)

@@ -20,12 +20,13 @@ from attent_jax.assembly.statistics import identity_of
 from attent_jax.commands.options import Collect
 from attent_jax.core.contracts import Frozen
 from attent_jax.core.errors import InputError, unknown_name
+from attent_jax.core.flags import group_at
 from attent_jax.core.identity import STATISTICS_FIELDS, identity
 from attent_jax.core.offers import check_needs
 from attent_jax.core.paths import as_path
 from attent_jax.core.progress import say
 from attent_jax.core.recipes import RECIPES
-from attent_jax.core.settings import MethodSettings, group_at
+from attent_jax.core.settings import MethodSettings
 from attent_jax.data.batches import Segment
 from attent_jax.data.labels.matching import match_label_sets, match_labels
 from attent_jax.engine.device_groups import DeviceGroup, all_devices

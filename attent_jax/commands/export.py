@@ -25,16 +25,11 @@ from attent_jax.commands.reopening import FinishedRun
 from attent_jax.core.contracts import Weights
 from attent_jax.core.errors import InputError, RunError
 from attent_jax.core.extras import check_extra
+from attent_jax.core.flags import flag_of, group_at
 from attent_jax.core.offers import Offer, check_needs
 from attent_jax.core.paths import as_path, local_copy
 from attent_jax.core.progress import progress, say
-from attent_jax.core.settings import (
-    ComputeSettings,
-    DataSettings,
-    ModelSettings,
-    flag_of,
-    group_at,
-)
+from attent_jax.core.settings import ComputeSettings, DataSettings, ModelSettings
 from attent_jax.core.storage import UNFINISHED
 from attent_jax.data.batches import Segment, Unreadable, load_batches, report_unreadable
 from attent_jax.data.pipeline import Pipeline, resize_for

@@ -8,16 +8,17 @@ from attent_jax.commands.grids.keys import Overrides
 from attent_jax.core import settings as shared
 from attent_jax.core.errors import InputError
 from attent_jax.core.extras import check_extra
-from attent_jax.core.run_settings import STATS_HELP, RunSettings
-from attent_jax.core.settings import (
+from attent_jax.core.flags import (
     Checked,
-    DataSettings,
     check_range,
     flag_of,
+    group_at,
     optional_positional,
     required,
     setting,
 )
+from attent_jax.core.run_settings import STATS_HELP, RunSettings
+from attent_jax.core.settings import DataSettings
 
 Paths = Sequence[str]
 
@@ -44,7 +45,7 @@ def _one_at_a_time(values: Mapping[str, Any]) -> dict[str, Any]:
             f"--watch takes unlabelled files in the order of their arrival, on one host: leave "
             f"{flag_of(unfit)} out"
         )
-    size = shared.group_at(values, shared.ComputeSettings).batch_size
+    size = group_at(values, shared.ComputeSettings).batch_size
     check_range("--batch-size", size, 1, shared.MOST_GATHERED)
     learns = values.get("method") != "source" or values.get("drift", "off") != "off"
     gather = max(size, values.get("gather", 0)) if learns else 0
@@ -82,11 +83,11 @@ class Adapt(RunSettings):
         """Returns the settings of a command that has only these flags."""
         values = shared.with_recipe(shared.with_auto_by_default(given))
         if given.get("watch"):
-            return shared.group_at(_one_at_a_time(values), cls)
+            return group_at(_one_at_a_time(values), cls)
         # Shuffled, the frames of day and night would share each batch, and so each decision.
         are_frames = values.get("drift") == "auto" or given.get("pixelwise", False)
         keeps_time_order = are_frames and not given.get("shuffle")
-        return shared.group_at(values, cls, keeps_time_order=keeps_time_order, flags=given)
+        return group_at(values, cls, keeps_time_order=keeps_time_order, flags=given)
 
     def for_pixelwise_head(self) -> "Adapt":
         """Returns the same flags, with the defaults of such a head."""
@@ -212,7 +213,7 @@ class Serve(Checked):
         check_extra("serve", "attent serve", "fastapi", "python_multipart", "prometheus_client")
         own = {"command", *(each.name for each in fields(cls) if each.metadata)}
         keywords = {name: value for name, value in given.items() if name not in own}
-        return shared.group_at(given, cls, keywords=keywords)
+        return group_at(given, cls, keywords=keywords)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from attent_jax.assembly.plan import Plan, resolve
 from attent_jax.assembly.statistics import fitting_statistics, read_statistics
 from attent_jax.commands.options import Adapt
 from attent_jax.core.errors import DoubtError, InputError
+from attent_jax.core.flags import group_at
 from attent_jax.core.paths import as_path, is_remote
 from attent_jax.core.resize import STRAIGHT_RESIZE, Resize
 from attent_jax.core.run_settings import RunSettings
@@ -25,7 +26,6 @@ from attent_jax.core.settings import (
     MethodSettings,
     ModelSettings,
     ScoringSettings,
-    group_at,
 )
 from attent_jax.data.batches import Segment, Unreadable, attempt, map_ahead
 from attent_jax.data.corruptions.catalogue import Corruption

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from attent_jax.core import settings as groups
 from attent_jax.core.errors import InputError
-from attent_jax.core.settings import Checked, setting
+from attent_jax.core.flags import Checked, setting
 
 STATS_HELP = "from `collect`; the default model and those from `finetune` have their own"
 

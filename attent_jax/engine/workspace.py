@@ -17,8 +17,8 @@ import filelock
 import numpy as np
 
 from attent_jax.core.errors import InputError, RunError, reading, unreadable
+from attent_jax.core.flags import as_flags
 from attent_jax.core.paths import is_remote, remove
-from attent_jax.core.settings import as_flags
 from attent_jax.core.storage import (
     STAGING_PREFIX,
     UNFINISHED,

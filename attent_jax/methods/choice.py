@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from attent_jax.core.contracts import Build, Loss, Method, Model
 from attent_jax.core.errors import InputError, unknown_name
+from attent_jax.core.flags import flag_of, group_at
 from attent_jax.core.offers import Needs, Offer
 from attent_jax.core.recipes import RECIPES
-from attent_jax.core.settings import MethodSettings, flag_of, group_at
+from attent_jax.core.settings import MethodSettings
 from attent_jax.methods import catalogue
 from attent_jax.methods.catalogue import LEARNERS, LOSSES, PREFIXES, STANDALONE, Conditions, Listed
 from attent_jax.methods.chain import Stage, chain

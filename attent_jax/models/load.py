@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from attent_jax.core.errors import DoubtError, InputError
+from attent_jax.core.flags import check_range
 from attent_jax.core.paths import as_path, is_remote, local_copy
-from attent_jax.core.settings import MAX_IMAGE_SIZE, check_range
+from attent_jax.core.settings import MAX_IMAGE_SIZE
 from attent_jax.models.checkpoint import Checkpoint
 from attent_jax.models.formats import google, hub, lora, timm, torchvision
 from attent_jax.models.formats.assumptions import Assumed, parse_assumptions

@@ -6,8 +6,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from attent_jax.core.flags import flag_of
 from attent_jax.core.schemas import read_json, schema
-from attent_jax.core.settings import PATH_SETTINGS, flag_of
+from attent_jax.core.settings import PATH_SETTINGS
 from attent_jax.stored.migrations import migrated_job, under_todays_auto
 
 # Paths may move, and their fingerprints stand for them. Skipping changes no step that succeeded.

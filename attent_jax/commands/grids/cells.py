@@ -15,6 +15,7 @@ from attent_jax.commands.grids.points import as_file_name, departures, folder_of
 from attent_jax.commands.options import Adapt, Collect
 from attent_jax.commands.runs import open_stream
 from attent_jax.core.errors import InputError
+from attent_jax.core.flags import group_at
 from attent_jax.core.paths import as_path
 from attent_jax.core.run_settings import RunSettings
 from attent_jax.core.settings import (
@@ -22,7 +23,6 @@ from attent_jax.core.settings import (
     DataSettings,
     ExecutionSettings,
     MethodSettings,
-    group_at,
 )
 from attent_jax.engine.device_groups import DeviceGroup
 from attent_jax.engine.tasks import Task

@@ -11,9 +11,9 @@ import msgspec
 import attent_jax
 from attent_jax.commands.grids.keys import KEYS, Axes
 from attent_jax.core.errors import InputError, unknown_name
+from attent_jax.core.flags import checked_value, value_type
 from attent_jax.core.paths import as_path, is_file
 from attent_jax.core.schemas import schema
-from attent_jax.core.settings import checked_value, value_type
 from attent_jax.data.labels.tables import read_text
 
 _MOST_MEBIBYTES = 1

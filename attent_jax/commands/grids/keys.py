@@ -4,7 +4,7 @@ from dataclasses import Field, dataclass, fields, make_dataclass
 from typing import Any
 
 from attent_jax.core import settings
-from attent_jax.core.settings import checked_value, flag_of, repeatable, setting, value_type
+from attent_jax.core.flags import checked_value, flag_of, repeatable, setting, value_type
 
 Axes = dict[str, list[Any]]  # the values that each key takes
 

@@ -10,8 +10,9 @@ from typing import Any
 from attent_jax.assembly.plan import conditions_of
 from attent_jax.commands.grids.keys import KEYS, Axes
 from attent_jax.core.errors import InputError
+from attent_jax.core.flags import group_at
 from attent_jax.core.recipes import RECIPES
-from attent_jax.core.settings import MethodSettings, group_at, with_recipe
+from attent_jax.core.settings import MethodSettings, with_recipe
 from attent_jax.core.storage import digest
 from attent_jax.data.corruptions.catalogue import STANDARD_NAMES, parse_corruption
 from attent_jax.data.streams import ACROSS_CORRUPTIONS
